@@ -1,0 +1,5 @@
+"""The configuration is in setup.cfg."""
+
+from setuptools import setup
+
+setup()

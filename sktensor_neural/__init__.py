@@ -1,0 +1,7 @@
+"""Sparse tensor decomposition as scikit-learn estimators."""
+
+from .estimators.cp import CPDecomposer
+from .estimators.neat import NeATDecomposer
+
+__version__ = "0.1.0"
+__all__ = ["CPDecomposer", "NeATDecomposer"]

@@ -1,0 +1,1 @@
+"""The public estimators: their parameters, and which parts they assemble."""

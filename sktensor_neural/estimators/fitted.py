@@ -1,0 +1,99 @@
+"""A model together with its ids: reads what users pass to a fitted estimator."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from ..entries.columns import Array, Column
+from ..entries.encoding import UNSEEN, Encoder, Rows, with_cold_rows
+from ..entries.reading import Entries, as_container, count_modes, read_entries
+from ..training.model import Model
+
+# Fewer rows than this are a look-up, in which an unseen id is no sign of a mistake.
+_LEAST_ROWS_TO_WARN = 10
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The result of ``fit``."""
+
+    encoder: Encoder
+    model: Model
+    derived: dict[str, Any] = field(default_factory=dict)  # see `per_fit`; never saved
+
+    def read(self, X: Any, owner: str) -> Entries:
+        """Read a tensor or table that must have the fitted modes."""
+        X = as_container(X)
+        if (order := count_modes(X)) != self.encoder.order:
+            raise ValueError(
+                f"X has {order} features, but {owner} is expecting {self.encoder.order} features "
+                "as input: a table's columns, or a tensor's axes, are the modes."
+            )
+        entries = read_entries(X)
+        self.encoder.check_names(entries)
+        return entries
+
+    def has_other_slices(self, entries: Entries) -> bool:
+        """Say whether this is a tensor whose number of slices is not the fitted tensor's."""
+        if entries.shape is None or not self.encoder.from_tensor:
+            return False
+        return entries.shape[0] != len(self.encoder.maps[0].ids)
+
+    def lookup(self, mode: int, column: Column, strict: bool) -> Rows:
+        """Return the rows of some ids, or `UNSEEN`, which raises if ``strict``."""
+        rows = self.encoder.maps[mode].lookup(column)
+        if strict and (unseen := rows == UNSEEN).any():
+            row = int(np.argmax(unseen))
+            raise ValueError(
+                f"{column.title} has the id {column.id_at(row)!r} in row {row}, which has no "
+                "training entry. With handle_unknown='ignore' it gets the cold-start embedding."
+            )
+        return rows
+
+    def encode(self, entries: Entries, strict: bool, first_mode: int = 0) -> Rows:
+        """Return ``(entries, modes)`` rows, or `UNSEEN`. Earlier modes keep their indices."""
+        rows = np.empty((len(entries), self.encoder.order), np.int32)
+        for mode, column in enumerate(entries.columns):
+            kept = mode < first_mode
+            rows[:, mode] = np.asarray(column.codes) if kept else self.lookup(mode, column, strict)
+        return rows
+
+
+def per_fit(compute: Callable[[Any], _T]) -> Callable[[Any], _T]:
+    """Make an estimator's method compute its result on first use, and keep it until a refit."""
+
+    @wraps(compute)
+    def cached(estimator: Any) -> Any:
+        if "_fitted" not in vars(estimator):
+            check_is_fitted(estimator)
+        derived = estimator._fitted.derived
+        if compute.__name__ not in derived:
+            derived[compute.__name__] = compute(estimator)
+        return derived[compute.__name__]
+
+    return cached
+
+
+def or_cold(rows: Rows) -> Rows:
+    """Replace `UNSEEN` by each mode's cold-start row."""
+    return rows if rows.min(initial=0) != UNSEEN else with_cold_rows(rows, rows != UNSEEN)
+
+
+def warn_if_mostly_unseen(entries: Entries, rows: Array, least: int = _LEAST_ROWS_TO_WARN) -> None:
+    """Warn when most entries have an unseen id, which usually comes of how they were split."""
+    if len(rows) < least or 2 * np.count_nonzero(unseen := rows == UNSEEN) <= len(rows):
+        return
+    if (share := unseen.any(axis=1).mean()) > 0.5:
+        column = entries.columns[int(np.argmax(unseen.sum(axis=0)))]
+        warnings.warn(
+            f"{share:.0%} of the rows have an id with no training entry, and get cold-start "
+            f"predictions. {column.title} has the most. If the entries are sorted, shuffle the "
+            "folds, as in KFold(shuffle=True); if it holds timestamps, bin them.",
+            stacklevel=4,
+        )

@@ -1,0 +1,160 @@
+"""What ``score`` measures: held-out entries of fitted entities, or of folded-in slices."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import d2_tweedie_score, r2_score, roc_auc_score
+
+from ..entries.columns import Array
+from ..entries.encoding import UNSEEN, Rows, with_cold_rows
+from ..entries.reading import Entries
+from ..entries.targets import align, are_counts, as_binary, as_numbers, read_y
+from ..kernels.cpu.simd import aligned_zeros
+from ..training.batches import Observations
+from ..training.fold_in import fold_in
+from ..training.links import LinkSet, NonLinkSampler, even_odds, hash_cells
+from ..training.model import Model
+from .fitted import Fitted, or_cold, warn_if_mostly_unseen
+
+# The rule for non-links is fixed, so that scores compare: every mode is redrawn uniformly, and
+# each link gets enough non-links, up to ten, to make about this many.
+_NON_LINKS, _SEED = 10_000, 0
+_SHUFFLES, _SHUFFLED_ENTRIES = 20, 20_000
+
+
+def observed_values(
+    model: Model, classes: Array | None, entries: Entries, values: Array | None
+) -> Array | None:
+    """Convert held-out values as the fitted loss reads them. Links give None."""
+    source = "y" if entries.shape is None else "X"
+    if classes is None:
+        if values is None:
+            raise ValueError("Scoring a table needs its values, but y is None.")
+        return as_numbers(values, source, model.likelihood.name)
+    if values is None or (entries.shape and classes.tolist() == [0, 1] and are_counts(values)):
+        return None
+    return as_binary(values, classes, source)
+
+
+def _metric(model: Model, scores: Array, values: Array, weights: Array | None) -> float:
+    likelihood = model.likelihood
+    if likelihood.name == "bernoulli":
+        return float(roc_auc_score(values, scores, sample_weight=weights))
+    means = likelihood.mean(likelihood.raw(scores))
+    if likelihood.name == "gaussian":
+        return float(r2_score(values, means, sample_weight=weights))
+    return float(d2_tweedie_score(values, means, sample_weight=weights, power=1))
+
+
+def _name_unseen(fitted: Fitted, entries: Entries, rows: Rows) -> tuple[Rows, list[Array]]:
+    """Number the unseen ids past the table's end, in sorted order, and add them to the pools."""
+    rows, pools, end = rows.copy(), [], fitted.encoder.n_rows
+    for mode, column in enumerate(entries.columns):
+        unseen = rows[:, mode] == UNSEEN
+        codes, ids = column.take(unseen).factorize()
+        rows[unseen, mode] = end + ids.argsort().argsort()[codes]
+        pools.append(np.append(fitted.encoder.pools[mode], end + np.arange(len(ids))))
+        end += len(ids)
+    return rows, pools
+
+
+def _add_non_links(
+    sampler: NonLinkSampler, links: Rows, weights: Array | None
+) -> tuple[Rows, Array, Array]:
+    n = min(max(_NON_LINKS // len(links), 1), 10)
+    cells, found = sampler.draw(links, n, _SEED, hash_cells(links).view(np.int64))
+    if not found[:, 1:].any():
+        raise ValueError("There are no non-links to score against: every cell is a known link.")
+    return cells.reshape(-1, links.shape[1]), *even_odds(found, weights)
+
+
+def _are_fitted_slices(model: Model, data: Observations) -> bool:
+    """Say whether the fitted mode-0 rows explain the entries clearly better than shuffled ones."""
+    rng = np.random.default_rng(_SEED)
+    data = data.take(rng.permutation(len(data.rows))[:_SHUFFLED_ENTRIES])
+    slices, places = np.unique(data.rows[:, 0], return_inverse=True)
+    rows, losses = data.rows.copy(), []
+    for shuffle in range(1 + _SHUFFLES):
+        # Each slice takes the row of the next one round a random cycle, so none keeps its own.
+        cycle = rng.permutation(len(slices))
+        rows[:, 0] = slices[np.roll(cycle, bool(shuffle))[np.argsort(cycle)]][places]
+        losses.append(model.likelihood.half_deviance(model.scores(rows), data.targets).mean())
+    own, shuffled = losses[0], np.array(losses[1:])
+    if len(slices) == 1:  # one slice is no fold of a cross-validation
+        return True
+    # Logs tame the heavy tail of the losses. With few slices, only a large gap can tell.
+    logs = np.log(shuffled + 1e-300)
+    return bool(np.log(own + 1e-300) < logs.mean() - min(3 * logs.std(), np.log(2)))
+
+
+def _score_entries(
+    fitted: Fitted, entries: Entries, rows: Rows, values: Array | None, weights: Array | None
+) -> float:
+    model = fitted.model
+    if values is None:
+        assert model.known is not None
+        links, pools = _name_unseen(fitted, entries, rows)
+        sampler = NonLinkSampler(model.known.union(links), pools, range(len(pools)))
+        rows, values, weights = _add_non_links(sampler, links, weights)
+        rows = with_cold_rows(rows, rows < fitted.encoder.n_rows)
+    return _metric(model, model.scores(or_cold(rows)), values, weights)
+
+
+def _score_slices(
+    fitted: Fitted, entries: Entries, rows: Rows, values: Array | None, weights: Array | None
+) -> float:
+    """Fold each slice in on half of its entries, chosen by their content, and score the rest."""
+    model, n_rows = fitted.model, fitted.encoder.n_rows
+    order = np.lexsort((hash_cells(entries.coords.T[:, 1:] + len(entries)), rows[:, 0]))
+    slices, starts, sizes = np.unique(rows[order, 0], return_index=True, return_counts=True)
+    in_first_half = np.arange(len(order)) < np.repeat(starts + sizes // 2, sizes)
+    given, scored = order[in_first_half], order[~in_first_half]
+
+    data = Observations.of(model.likelihood, or_cold(rows), values, weights)
+    folded, new_rows = fold_in(model, fitted.encoder.pools, data.take(given))
+    table = aligned_zeros((n_rows + len(slices), model.table.shape[1]))
+    table[:n_rows], table[n_rows:] = model.table, model.table[0]
+    table[n_rows + np.searchsorted(slices, folded)] = new_rows
+
+    weights = None if weights is None else weights[scored]
+    if values is None:
+        links, pools = _name_unseen(fitted, entries, rows)
+        sampler = NonLinkSampler(LinkSet.of(links), pools, range(len(pools)), keep=0)
+        rows, values, weights = _add_non_links(sampler, links[scored], weights)
+        rows = with_cold_rows(rows, (rows < n_rows) | (np.arange(len(pools)) == 0))
+    else:
+        rows, values = data.rows[scored], values[scored]
+    rows[:, 0] = n_rows + np.searchsorted(slices, rows[:, 0])
+    return _metric(model, model.decoder.scores(table, rows), values, weights)
+
+
+def score(
+    fitted: Fitted,
+    classes: Array | None,
+    entries: Entries,
+    y: Any,
+    sample_weight: Any,
+    strict: bool,
+) -> float:
+    """Return ROC AUC, R² or D² on a tensor or a table."""
+    y = None if y is None or entries.shape else read_y(y)
+    entries, values, weights = align(entries, y, sample_weight)
+    values = observed_values(fitted.model, classes, entries, values)
+    new_slices = fitted.has_other_slices(entries)
+    if entries.shape and fitted.encoder.from_tensor and not new_slices:
+        rows = or_cold(fitted.encode(entries, strict=False))
+        new_slices = not _are_fitted_slices(
+            fitted.model, Observations.of(fitted.model.likelihood, rows, values, None)
+        )
+        if new_slices:
+            warnings.warn(
+                "X has the fitted shape, but the fitted mode-0 rows explain it no better than "
+                "shuffled ones, as happens when cv=2 cuts a tensor into equal halves. Its slices "
+                "were folded in as new entities. To score it as entries of the fitted entities, "
+                "pass model_selection.to_table(X).",
+                stacklevel=3,
+            )
+    rows = fitted.encode(entries, strict, first_mode=int(new_slices))
+    warn_if_mostly_unseen(entries, rows, least=1)
+    return (_score_slices if new_slices else _score_entries)(fitted, entries, rows, values, weights)

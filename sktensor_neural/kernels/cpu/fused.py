@@ -1,0 +1,147 @@
+"""Gather, forward, loss and backward in one pass, on tiles that stay in the first-level cache."""
+
+import math
+from typing import Any
+
+from numba import float32
+from numba.extending import overload
+from numpy.typing import NDArray
+
+from ..constants import BERNOULLI, GAUSSIAN, MAX_OVERSHOOT, POISSON
+from . import cp, neat
+from .launch import HELPER_OPTIONS, Threaded, helper, share
+from .rows import gather_into
+
+Array = NDArray[Any]
+TILE = 16
+
+_MODULES = {neat.NeATKernel: neat, cp.CPKernel: cp}
+
+
+def _by_model(name: str) -> Any:
+    """Return a function that calls ``name`` in the module of its first argument's model."""
+
+    def stub(*args: Any) -> None:
+        raise NotImplementedError(f"{name} exists only in compiled code.")
+
+    @overload(stub, jit_options=HELPER_OPTIONS, strict=False)
+    def choose(net: Any, *args: Any) -> Any:
+        return getattr(_MODULES[net.instance_class], name).py_func
+
+    return stub
+
+
+_forward, _backward, _finish = _by_model("forward"), _by_model("backward"), _by_model("finish")
+
+
+@helper
+def _loss(loss: int, score: float, target: float) -> tuple[float, float]:
+    """Return half the deviance, up to a constant for Poisson, and its slope."""
+    if loss == BERNOULLI:
+        small = math.exp(float32(-abs(score)))
+        chance = (1 if score > 0 else small) / (1 + small)
+        return max(score, 0) + math.log(float32(1) + small) - target * score, chance - target
+    if loss == GAUSSIAN:
+        return (score - target) ** 2 / 2, score - target
+    if loss == POISSON:
+        rate, most, beyond = math.exp(score), MAX_OVERSHOOT * (target + 1), 0.0
+        if rate > most:
+            rate, beyond = most, score - math.log(most)
+        return rate * (1 + beyond) - target * score, rate - target
+    return score, 1.0
+
+
+@helper
+def _add_up(
+    net: Any,
+    rank: int,
+    dense: Array,
+    z: Array,
+    keys: Array,
+    start: int,
+    n: int,
+    first: int,
+    out: Array,
+) -> None:
+    for i in range(n):
+        out[start + i] = dense[0]
+        for k in range(z.shape[1]):
+            out[start + i] += z[first + i, k, rank]
+    _forward(net, dense, z, keys, start, n, first, out)
+
+
+@Threaded
+def score(
+    part: int,
+    parts: int,
+    net: Any,
+    rank: int,
+    dense: Array,
+    table: Array,
+    rows: Array,
+    keys: Array,
+    z: Array,
+    out: Array,
+) -> None:
+    """Write each entry's score. ``z`` is scratch for a tile per part."""
+    begin, end = share(part, parts, len(rows))
+    for start in range(begin, end, TILE):
+        n = min(TILE, end - start)
+        # Without noise, the four arrays that describe it are not read.
+        gather_into(table, rows, start, start + n, False, table, z, keys, keys, z, part * TILE)
+        _add_up(net, rank, dense, z, keys, start, n, part * TILE, out)
+
+
+@Threaded
+def gradient(
+    part: int,
+    parts: int,
+    net: Any,
+    rank: int,
+    loss: int,
+    dense: Array,
+    table: Array,
+    noisy: bool,
+    stats: Array,
+    columns: Array,
+    salts: Array,
+    rows: Array,
+    targets: Array,
+    weights: Array,
+    keys: Array,
+    z: Array,
+    scores: Array,
+    upstream: Array,
+    dz: Array,
+    dense_gradients: Array,
+    losses: Array,
+) -> None:
+    """Write the gradient of the weighted loss for each entry's rows, and for the weights.
+
+    The batch is cut into as many chunks as ``dense_gradients`` has rows, whatever ``parts``
+    is. Each chunk's loss is added to its place in ``losses``.
+    """
+    chunks, first = len(dense_gradients), part * TILE
+    first_chunk, last_chunk = share(part, parts, chunks)
+    for chunk in range(first_chunk, last_chunk):
+        sums = dense_gradients[chunk]
+        for j in range(len(sums)):
+            sums[j] = 0
+        chunk_loss = intercept = 0.0
+        begin, end = share(chunk, chunks, len(rows))
+        for start in range(begin, end, TILE):
+            n = min(TILE, end - start)
+            gather_into(table, rows, start, start + n, noisy, stats, columns, keys, salts, z, first)
+            _add_up(net, rank, dense, z, keys, start, n, first, scores)
+            for i in range(start, start + n):
+                value, slope = _loss(loss, scores[i], targets[i])
+                chunk_loss += weights[i] * value
+                upstream[i] = weights[i] * slope
+                intercept += upstream[i]
+            _backward(net, dense, z, keys, start, n, first, upstream, dz, sums)
+            for i in range(start, start + n):
+                for k in range(dz.shape[1]):
+                    dz[i, k, rank] = upstream[i]
+        _finish(net, dense, sums)
+        sums[0] = intercept
+        losses[chunk] += chunk_loss

@@ -1,0 +1,95 @@
+"""The row operations in plain torch: what runs on a GPU, and what `cpu.rows` is tested against."""
+
+import torch
+from torch import Tensor
+
+from .constants import (
+    BETA1,
+    BETA2,
+    EPSILON,
+    EVIDENCE,
+    FISHER,
+    MASS,
+    MEAN,
+    PRECISION,
+    PRIOR_SHARE,
+    PULL,
+    ROW_BETA2,
+    STEP,
+    STRIDE,
+    UNIT_NOISE,
+)
+
+
+def gather(
+    table: Tensor,
+    rows: Tensor,
+    noisy: bool,
+    stats: Tensor,
+    columns: Tensor,
+    keys: Tensor,
+    salts: Tensor,
+) -> Tensor:
+    """Return each entry's rows, ``(entries, modes, width)``, with their posterior noise."""
+    z = table[rows]
+    if not noisy:
+        return z
+    precision = columns[PRECISION] + stats[rows, EVIDENCE, None] * columns[FISHER]
+    return z + (keys[:, None, None] * salts).to(z.dtype) * UNIT_NOISE * precision.rsqrt()
+
+
+def sum_by_row(rows: Tensor, weights: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the distinct rows of the entries that have weight, their modes and gradients."""
+    live = weights > 0
+    order = rows.shape[1]
+    tagged = rows[live].long() * order + torch.arange(order, device=rows.device)
+    distinct, places = tagged.flatten().unique(return_inverse=True)
+    sums = gradients.new_zeros(len(distinct), gradients.shape[2])
+    # On CUDA this sorts and adds in a fixed order, where index_add_ would use atomics.
+    sums.index_put_((places,), gradients[live].flatten(0, 1), accumulate=True)
+    return distinct // order, distinct % order, sums
+
+
+def _adam(gradient: Tensor, mean: Tensor, square: Tensor, beta2: float, mass: Tensor) -> Tensor:
+    mean.lerp_(gradient, 1 - BETA1)
+    square.lerp_(gradient.square() + EPSILON**2, 1 - beta2)
+    return mean * (square / mass).rsqrt()
+
+
+def update_rows(
+    schedule: Tensor,
+    table: Tensor,
+    moments: Tensor,
+    stats: Tensor,
+    columns: Tensor,
+    rows: Tensor,
+    modes: Tensor,
+    gradients: Tensor,
+) -> None:
+    """Take one Adam step on distinct rows."""
+    value, moment, stat, column = (
+        table[rows],
+        moments[rows],
+        stats[rows, :, None],
+        columns[:, modes],
+    )
+    mass = stat[:, MASS] * ROW_BETA2 + (1 - ROW_BETA2)
+    gradients = gradients + (value - column[MEAN]) * column[PULL] * stat[:, PRIOR_SHARE]
+    direction = _adam(gradients, moment[:, 0], moment[:, 1], ROW_BETA2, mass)
+    table[rows] = value - schedule[0] * stat[:, STRIDE] * column[STEP] * direction
+    moments[rows] = moment
+    stats[rows, MASS] = mass[:, 0]
+
+
+def update_dense(
+    schedule: Tensor,
+    dense: Tensor,
+    moments: Tensor,
+    gradient: Tensor,
+    penalty: Tensor,
+    steps: Tensor,
+) -> None:
+    """Take one Adam step on the dense weights."""
+    rate, step = schedule
+    direction = _adam(gradient + penalty * dense, moments[0], moments[1], BETA2, 1 - BETA2**step)
+    dense -= rate / (1 - BETA1**step) * steps * direction

@@ -1,0 +1,1 @@
+"""What a model is: embedding rows, an interaction between them, and a likelihood."""

@@ -1,0 +1,1 @@
+"""Fitting: the one loop and the parts it is made of."""

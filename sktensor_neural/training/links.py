@@ -1,0 +1,202 @@
+"""The set of known links, and the sampler of non-links."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..kernels.cpu import sampling
+from ..kernels.cpu.launch import count_parts
+
+Cells = NDArray[np.int32]
+
+# Links per thread below which starting one costs more than it saves.
+_GRAIN = 4096
+# A third of the default draws are uniform, and two thirds follow popularity.
+_BASE_COPIES, _EARNED_COPIES = 4, 8
+
+
+def hash_cells(cells: Cells) -> NDArray[np.uint64]:
+    """Return a 64-bit hash of each row."""
+    hashes = np.empty(len(cells), np.uint64)
+    sampling.hash_cells(np.ascontiguousarray(cells, np.int32), hashes)
+    return hashes
+
+
+class LinkSet:
+    """A set of cells, kept as hashes.
+
+    A collision can only make a non-link look like a link, never the reverse.
+    """
+
+    def __init__(self, hashes: NDArray[np.uint64]) -> None:
+        self.slots = np.zeros(2 * len(hashes) + 1, np.uint64)
+        sampling.insert(self.slots, np.require(hashes, requirements=["C", "W"]))
+
+    @classmethod
+    def of(cls, cells: Cells) -> Self:
+        """Return the set of the rows of ``cells``."""
+        return cls(hash_cells(cells))
+
+    def hashes(self) -> NDArray[np.uint64]:
+        """Return the members."""
+        return self.slots[self.slots != 0]
+
+    def union(self, cells: Cells) -> "LinkSet":
+        """Return a new set that also holds ``cells``."""
+        return LinkSet(np.concatenate([self.hashes(), hash_cells(cells)]))
+
+    def contains(self, cells: Cells) -> NDArray[np.bool_]:
+        """Return which rows of ``cells`` are members."""
+        found = np.empty(len(cells), np.bool_)
+        sampling.contains(self.slots, hash_cells(cells), found)
+        return found
+
+
+def _mask(modes: Sequence[int]) -> int:
+    return sum(1 << mode for mode in modes)
+
+
+class NonLinkSampler:
+    """Draw cells that are not in ``known`` by redrawing some of a link's modes.
+
+    Parameters
+    ----------
+    known : LinkSet
+    pools : sequence of arrays
+        The values to draw from, for each mode.
+    modes : sequence of int or None
+        The modes to redraw together. None is the default mixture.
+    keep : int, optional
+        A mode that is never redrawn.
+    copies : array, optional
+        Each value's relative chance, indexed by the value. By default draws are uniform.
+    """
+
+    def __init__(
+        self,
+        known: LinkSet,
+        pools: Sequence[NDArray[Any]],
+        modes: Sequence[int] | None = None,
+        keep: int | None = None,
+        copies: NDArray[np.int32] | None = None,
+    ) -> None:
+        self.known = known
+        order = len(pools)
+        allowed = [k for k in (range(order) if modes is None else modes) if k != keep]
+        allowed = allowed or [k for k in range(order) if k != keep]
+        self._widest = _mask(allowed)
+        patterns = [self._widest]
+        if modes is None:
+            singles = [1 << k for k in allowed if len(pools[k]) > 1]
+            patterns += singles
+        self._patterns = np.array(patterns, np.int64)
+        urns = pools if copies is None else [pool.repeat(copies[pool]) for pool in pools]
+        self._pool = np.concatenate(urns, dtype=np.int32)
+        self._bounds = np.cumsum([0, *map(len, urns)], dtype=np.int64)
+        self._free = np.empty((0, order), np.int32)
+        # Rejection can fail where half the cells are links, but then they are few enough to list.
+        if len(allowed) == order and math.prod(map(len, pools)) <= len(known.slots):
+            grid = np.meshgrid(*pools, indexing="ij", copy=False)
+            cells = np.stack(grid, axis=-1, dtype=np.int32).reshape(-1, order)
+            self._free = cells[~known.contains(cells)]
+
+    def redraw_rates(self) -> NDArray[np.float64]:
+        """Return the share of the non-links in which each mode is redrawn."""
+        return (self._patterns[:, None] >> np.arange(self._free.shape[1]) & 1).mean(axis=0)
+
+    def draw(
+        self, links: Cells, n: int, seed: int, counters: NDArray[np.int64] | None = None
+    ) -> tuple[Cells, NDArray[np.bool_]]:
+        """Return each link followed by ``n`` non-links, and whether each could be found.
+
+        The shapes are ``(links, 1 + n, modes)`` and ``(links, 1 + n)``. A link's draws depend
+        only on the link, the seed and its counter, by default its position.
+        """
+        cells = np.empty((len(links), 1 + n, links.shape[1]), np.int32)
+        found = np.empty(cells.shape[:2], np.bool_)
+        sampling.draw_non_links(
+            count_parts(len(links) // _GRAIN),
+            seed,
+            np.ascontiguousarray(links, np.int32),
+            np.arange(len(links), dtype=np.int64) if counters is None else counters,
+            self._patterns,
+            self._widest,
+            self._pool,
+            self._bounds,
+            self.known.slots,
+            self._free,
+            cells.reshape(-1, links.shape[1]),
+            found,
+        )
+        return cells, found
+
+
+@dataclass(frozen=True)
+class Links:
+    """How a model of links draws its non-links.
+
+    The default mixture draws popular ids more often. Against uniform draws, telling popular ids
+    from rare ones is nearly all that a model learns, and it ranks the popular ones badly. The
+    model then learns log-odds against these non-links; adding the log of each id's relative
+    chance, its offset, to its bias turns them into log-odds against uniform ones.
+    """
+
+    known: LinkSet
+    n_negatives: int
+    negative_modes: tuple[int, ...] | None
+    copies: NDArray[np.int32] | None  # each table row's relative chance; None for uniform draws
+    offsets: NDArray[np.float32]
+
+    @classmethod
+    def plan(
+        cls,
+        known: LinkSet,
+        rows: Cells,
+        pools: Sequence[NDArray[Any]],
+        n_negatives: int,
+        negative_modes: tuple[int, ...] | None,
+        has_biases: bool,
+    ) -> Self:
+        """Settle the chances for some training links."""
+        offsets = np.zeros(len(pools) + sum(map(len, pools)), np.float32)
+        copies = None
+        if negative_modes is None and has_biases:
+            copies = np.full(len(offsets), _BASE_COPIES, np.int32)
+            for mode, pool in enumerate(pools):
+                counts = np.bincount(rows[:, mode])[pool]
+                copies[pool] += np.round(_EARNED_COPIES * counts / counts.mean()).astype(np.int32)
+                offsets[pool] = np.log(copies[pool] / copies[pool].mean())
+                offsets[mode] = offsets[pool].min()
+        return cls(known, n_negatives, negative_modes, copies, offsets)
+
+    def sampler(self, pools: Sequence[NDArray[Any]]) -> NonLinkSampler:
+        """Return the sampler over some of each mode's rows."""
+        return NonLinkSampler(self.known, pools, self.negative_modes, copies=self.copies)
+
+    def chances(self, pool: NDArray[Any]) -> NDArray[Any]:
+        """Return the chance that redrawing a mode gives each row of its pool."""
+        copies = np.ones(len(pool)) if self.copies is None else self.copies[pool]
+        return np.asarray(copies / copies.sum())
+
+
+def even_odds(
+    found: NDArray[np.bool_], weights: NDArray[Any] | None
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return targets and weights for `NonLinkSampler.draw`'s cells, flattened.
+
+    A link's non-links together weigh as much as it does.
+    """
+    targets = np.zeros(found.shape, np.float32)
+    targets[:, 0] = 1
+    if found.all():
+        shares = np.full(found.shape, 1 / (found.shape[1] - 1), np.float32)
+    else:
+        shares = (found / np.maximum(found[:, 1:].sum(1, keepdims=True), 1)).astype(np.float32)
+    shares[:, 0] = 1
+    if weights is not None:
+        shares *= weights[:, None]
+    return targets.ravel(), shares.ravel()

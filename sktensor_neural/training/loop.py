@@ -1,0 +1,131 @@
+"""The one training loop.
+
+With early stopping, a fit has three phases:
+
+1. Search: train at a constant rate on most entries, raising the prior's temperature whenever the
+   held-out loss fails to fall, until it has stalled.
+2. Anneal: go back to the best state, and train on all entries while the rate falls to 0.
+3. Blend: move towards the additive model as far as the held-out entries advised.
+
+Without it, there is only the second phase, from the start.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..checks import is_auto
+from ..entries.targets import Targets
+from ..models.interaction import Interaction
+from ..models.likelihoods import LIKELIHOODS
+from .additive import fit_additive
+from .batches import Batches, Observations, permutation
+from .links import Links, LinkSet
+from .model import Model
+from .settings import History, Settings
+from .stopping import Validation, search
+from .trainer import Trainer, WarmStart, diverged, initial_state
+
+Array = NDArray[Any]
+
+_RAMP_STEPS = 300
+# The temperatures to reach when nothing is held out. Fresh non-links regularise by themselves.
+_BLIND_LINKS, _BLIND_VALUES = 0.1, 0.3
+
+
+def _anneal(
+    trainer: Trainer, epochs: int, rate: float, temperature: float, history: History
+) -> None:
+    """Lower the rate to 0. The prior reaches ``temperature`` half way."""
+    prior = trainer.prior
+    warming = (temperature / prior.temperature) ** (1 / math.ceil(epochs / 2))
+    for left in range(epochs, 0, -1):
+        history.record(trainer.run_epoch(rate * left / epochs, rate * (left - 1) / epochs))
+        prior.temperature = min(prior.temperature * warming, temperature)
+
+
+def _finish(trainer: Trainer, known: LinkSet | None, share: float, settings: Settings) -> Model:
+    table, weights, prior = trainer.snapshot()
+    if not (np.isfinite(table).all() and np.isfinite(weights).all()):
+        raise diverged(settings.learning_rate)
+    weights[0] += prior.gap
+    if links := trainer.batches.links:
+        table[:, trainer.interaction.rank] += links.offsets
+    parts = (trainer.interaction, trainer.likelihood, table, weights)
+    model = Model(*parts, prior.dispersion, prior.temperature, trainer.epochs, known, links)
+    return (
+        model if share == 1 else model.blend(fit_additive(model.likelihood, trainer.batches), share)
+    )
+
+
+def train(
+    interaction: Interaction,
+    targets: Targets,
+    rows: Array,
+    weights: Array | None,
+    pools: list[Array],
+    settings: Settings,
+    warm: WarmStart | None,
+) -> tuple[Model, History]:
+    """Fit a model to entries given as rows of a table. ``pools`` lists each mode's rows."""
+    n, values, fit_bias = len(rows), targets.values, bool(settings.fit_bias)
+    known = links = None
+    if targets.loss == "bernoulli":
+        known = LinkSet.of(rows if values is None else rows[values == 1])
+        if values is None:
+            links = Links.plan(
+                known, rows, pools, int(settings.n_negatives), settings.negative_modes, fit_bias
+            )
+    likelihood = LIKELIHOODS[targets.loss].for_values(values, weights, centre=fit_bias)
+    if warm and warm.model.likelihood.scale:
+        likelihood = warm.model.likelihood
+    data = Observations.of(likelihood, rows, values, weights)
+
+    batches_of = partial(
+        Batches,
+        n_rows=len(pools) + sum(map(len, pools)),
+        batch_size=settings.batch_size_for(n * (1 + links.n_negatives if links else 1)),
+        seed=settings.seed,
+    )
+    n_held = settings.count_held_out(n)
+    batches = everything = batches_of(data, links)
+    if links and not batches.sample(0, 4096).weights.reshape(-1, batches.group)[:, 1:].any():
+        raise ValueError(
+            "There are no non-links to learn from: redrawing negative_modes among the ids that "
+            "have entries gives only links. If the ones are values, pass loss='gaussian'."
+        )
+
+    if n_held:
+        order = permutation(settings.seed, n, 0, n)
+        rest = data.take(order[n_held:])
+        # Held-out links must be as unknown as future ones. If the sampler avoided them, they
+        # could not show the model learning by heart that every unseen cell is a non-link.
+        batches = batches_of(rest, links and replace(links, known=LinkSet.of(rest.rows)))
+
+    additive = fit_additive(likelihood, batches) if fit_bias and (n_held or not links) else None
+    alpha = None if is_auto(settings.alpha) else float(settings.alpha)
+    trainer = Trainer(
+        interaction,
+        likelihood,
+        initial_state(interaction, likelihood, batches, pools, alpha, fit_bias, additive, warm),
+        settings.device,
+        fit_bias,
+        ramp=1 if warm else min(_RAMP_STEPS, batches.steps * settings.max_iter / 4),
+        epochs=warm.model.epochs if warm else 0,
+    )
+    trainer.use(batches)
+
+    history, epochs, share = History(), settings.max_iter, 1.0
+    temperature = _BLIND_LINKS if links else _BLIND_VALUES
+    with history.progress(settings):
+        if n_held:
+            validation = Validation(trainer, everything.fixed(data.take(order[:n_held])), additive)
+            epochs, share = search(trainer, validation, settings, history)
+            trainer.use(everything)
+            temperature = trainer.prior.temperature
+        _anneal(trainer, epochs, settings.learning_rate, temperature, history)
+    return _finish(trainer, known, share, settings), history

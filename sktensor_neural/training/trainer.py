@@ -1,0 +1,236 @@
+"""The parameters under training, and what one epoch does to them."""
+
+import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..entries.encoding import UNSEEN
+from ..kernels.constants import EVIDENCE, MAX_OVERSHOOT, PRIOR_SHARE, STEP, STRIDE
+from ..kernels.cpu.simd import aligned_copy, aligned_zeros
+from ..models.interaction import Interaction, row_width
+from ..models.likelihoods import Likelihood
+from .additive import START_VARIANCE, Additive
+from .batches import Batches, cold_mean
+from .decoders import make_decoder
+from .engines import engine_for
+from .model import Model
+from .priors import COLDEST, Prior
+
+Array = NDArray[Any]
+
+# The prior is learned from this many rows per mode, and the Fisher information from this many
+# entries, so that neither cost grows with the data.
+_SAMPLED_ROWS, _SAMPLED_ENTRIES = 1024, 512
+_LEAST_DISPERSION = 1e-8
+_START_WIDTH = 1.2  # of the uniform noise that rows start with
+_BIAS_STEP, _LONGEST_STRIDE = 0.6, 10  # multiples of the learning rate
+_DIVERGED = 1e4  # a multiple of the loss of scoring every entry 0
+
+
+class WarmStart(NamedTuple):
+    """An earlier model, and its row for each new row, or `UNSEEN`."""
+
+    model: Model
+    sources: Array
+
+
+class Snapshot(NamedTuple):
+    """What `Trainer.restore` returns to."""
+
+    table: Array
+    weights: Array
+    prior: Prior
+
+
+class Trainer:
+    """Holds the table, the weights and the prior, on a device.
+
+    ``ramp`` is the number of steps over which the weights' learning rate rises from 0. Until the
+    rows have found some structure, all that the weights can learn is to ignore them.
+    """
+
+    def __init__(
+        self,
+        interaction: Interaction,
+        likelihood: Likelihood,
+        start: Snapshot,
+        device: torch.device,
+        fit_bias: bool,
+        ramp: float,
+        epochs: int,
+    ) -> None:
+        self.interaction, self.likelihood, self.prior = interaction, likelihood, start.prior
+        self.fit_intercept = self.fit_biases = fit_bias
+        self.epochs, self.steps, self._ramp = epochs, 0, ramp
+        noisy = self.prior.alpha is None
+        engine = engine_for(interaction, device)
+        self._engine = engine(interaction, likelihood, start.table, start.weights, noisy, device)
+        self._decoder = make_decoder(interaction, start.weights)
+
+    def use(self, batches: Batches) -> None:
+        """Train on these entries from now on."""
+        self.batches, engine = batches, self._engine
+        self._samples = [pool[:: -(-len(pool) // _SAMPLED_ROWS)] for pool in batches.pools]
+        self._floor = batches.data.total(self.likelihood.floor)
+        # Noise raises the loss, and the loss sets the noise; this bound keeps that loop stable.
+        constant = np.full(1, self.likelihood.link(batches.data.total(np.asarray) / batches.weight))
+        null = batches.data.total(lambda targets: self.likelihood.half_deviance(constant, targets))
+        self._null_deviance = 2 * null / batches.weight
+        at_zero = batches.data.total(
+            lambda targets: self.likelihood.half_deviance(0 * constant, targets)
+        )
+        self._loss_limit = _DIVERGED * (1 + at_zero / batches.weight)
+        # Dense Adam moves a row that is in a share p of the batches by lr / sqrt(p) per touch.
+        stride = np.minimum(np.sqrt(batches.steps / batches.touches), _LONGEST_STRIDE)
+        stats = {EVIDENCE: batches.evidence, PRIOR_SHARE: 1 / batches.touches, STRIDE: stride}
+        for column, values in stats.items():
+            engine.state.stats[:, column] = engine.upload(values.astype(np.float32))
+        self._refresh(learn=False)
+
+    def _weights(self) -> Array:
+        return self._engine.download(self._engine.state.dense)[self._engine.layout]
+
+    def _rows(self, rows: Array) -> Array:
+        return self._engine.download(self._engine.state.table[self._engine.upload(rows)])
+
+    def _probe(self, noisy: bool) -> None:
+        """Measure, on a sample, the Fisher information and what the noise adds to the scores."""
+        prior, likelihood = self.prior, self.likelihood
+        probe = self.batches.sample(self.epochs, _SAMPLED_ENTRIES)
+        shares = probe.weights / probe.weights.sum()
+        places = np.arange(probe.rows.size, dtype=np.int32).reshape(probe.rows.shape)
+        clean = self._rows(probe.rows.ravel())
+        rows = self._engine.blur(probe).reshape(clean.shape) if noisy else clean
+        scores, jacobian = self._decoder.jacobian(rows, places)
+        bends = likelihood.curvature(likelihood.mean(scores))
+        bends = (np.minimum(bends, MAX_OVERSHOOT * (np.abs(probe.targets) + 1)) * shares).astype(
+            np.float32
+        )
+        fisher = np.einsum("n,nkw->kw", bends, np.square(jacobian))
+        prior.fisher = (prior.fisher + fisher) / 2 if noisy else fisher
+        if noisy and self.fit_intercept:
+            # Averaging opposite draws cancels all that is linear in the noise.
+            mirrored, plain = (self._decoder.scores(z, places) for z in (2 * clean - rows, clean))
+            prior.gap = float((shares * ((scores + mirrored) / 2 - plain)).sum())
+
+    def _refresh(self, learn: bool) -> None:
+        """Bring the decoder, the prior and the cold-start rows up to date."""
+        batches, prior, engine = self.batches, self.prior, self._engine
+        self._decoder.load(self._weights())
+        if prior.alpha is None:
+            self._probe(learn)
+        for mode, sample in enumerate(self._samples):
+            rows, evidence = self._rows(sample), batches.evidence[sample]
+            if learn:
+                prior.learn(mode, rows, evidence)
+            engine.state.table[mode] = engine.upload(cold_mean(rows, evidence).astype(np.float32))
+
+    def _configure(self) -> None:
+        """Send the prior and the step sizes to the engine."""
+        engine, batches, rank = self._engine, self.batches, self.interaction.rank
+        columns = np.zeros(engine.state.columns.shape, np.float32)
+        penalty, steps = np.zeros((2, len(engine.state.dense)), np.float32)
+        penalty[engine.layout[1:]] = self.prior.fill(columns, batches.weight) / batches.steps
+        columns[STEP, :, :rank] = self.interaction.row_step
+        columns[STEP, :, rank] = _BIAS_STEP * self.fit_biases
+        progress = min((self.steps + batches.steps) / self._ramp, 1)
+        steps[engine.layout[1:]] = self.interaction.weight_steps() * progress**2
+        steps[0] = _BIAS_STEP * self.fit_intercept
+        for name, values in (
+            ("columns", columns),
+            ("dense_penalty", penalty),
+            ("dense_steps", steps),
+        ):
+            getattr(engine.state, name)[:] = engine.upload(values)
+
+    def run_epoch(self, first_rate: float, last_rate: float) -> float:
+        """Train for an epoch, and return its mean loss."""
+        batches, loss = self.batches, -self._floor
+        self._configure()
+        rates = np.linspace(first_rate, last_rate, batches.steps, endpoint=False)
+        for block in batches.epoch(self.epochs):
+            steps = len(block.rows) // batches.size
+            loss += self._engine.run(block, batches.size, rates[:steps])
+            rates = rates[steps:]
+        loss /= batches.weight
+        self.epochs, self.steps = self.epochs + 1, self.steps + batches.steps
+        if not loss < self._loss_limit:
+            raise diverged(first_rate)
+        if self.likelihood.has_dispersion:
+            self.prior.dispersion = max(min(2 * loss, self._null_deviance), _LEAST_DISPERSION)
+        self._refresh(learn=True)
+        return loss
+
+    def scores(self, rows: Array) -> Array:
+        """Return standard scores, without noise or dropout."""
+        return (
+            self._decoder.scores(self._engine.download(self._engine.state.table), rows)
+            + self.prior.gap
+        )
+
+    def snapshot(self) -> Snapshot:
+        """Copy the parameters to the host."""
+        table = aligned_copy(self._engine.download(self._engine.state.table))
+        return Snapshot(table, self._weights(), copy.deepcopy(self.prior))
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Go back to a snapshot. Adam's moments stay as they are."""
+        engine = self._engine
+        engine.state.table[:] = engine.upload(snapshot.table)
+        engine.state.dense[engine.upload(engine.layout)] = engine.upload(snapshot.weights)
+        self.prior = copy.deepcopy(snapshot.prior)
+        self._decoder.load(snapshot.weights)
+
+
+def diverged(learning_rate: float) -> ValueError:
+    """Return the error for a fit whose loss exploded."""
+    return ValueError(
+        f"Training diverged, at a learning rate of {learning_rate:g}. Lower learning_rate."
+    )
+
+
+def initial_state(
+    interaction: Interaction,
+    likelihood: Likelihood,
+    batches: Batches,
+    pools: list[Array],
+    alpha: float | None,
+    fit_bias: bool,
+    additive: Additive | None,
+    warm: WarmStart | None,
+) -> Snapshot:
+    """Draw the rows and weights, and start the biases at the additive model's, if it is given."""
+    rng, rank, order = np.random.default_rng(batches.seed), interaction.rank, interaction.order
+    table = aligned_zeros((len(batches.evidence), row_width(rank)))
+    mean = np.zeros((order, table.shape[1]))
+    mean[:, :rank] = interaction.initial_means(rng)
+    weights = np.append(0, interaction.initial_weights(rng)).astype(np.float32)
+    prior = Prior(alpha, rank, mean, np.full(order, START_VARIANCE), np.zeros_like(mean), COLDEST)
+    if warm:
+        earlier = warm.model.unblended
+        old, weights = earlier.training_rows(slice(None)), earlier.weights.copy()
+        mean[:] = old[:order]
+        prior.temperature, prior.dispersion = warm.model.temperature, warm.model.dispersion
+    for mode, pool in enumerate(pools):
+        table[mode] = mean[mode]
+        spread = rng.random((len(pool), rank), np.float32) - np.float32(0.5)
+        table[pool, :rank] = table[mode, :rank] + spread * np.float32(_START_WIDTH)
+    if warm:
+        known = warm.sources != UNSEEN
+        table[known] = old[warm.sources[known]]
+        if not fit_bias:
+            table[:, rank] = mean[:, rank] = weights[0] = 0
+    elif fit_bias:
+        weights[0] = (
+            -make_decoder(interaction, weights)
+            .scores(table, batches.sample(0, _SAMPLED_ENTRIES).rows)
+            .mean()
+        )
+        if additive:
+            table[:, rank], prior.bias_variances = additive.biases, additive.variances.copy()
+            weights[0] += additive.intercept
+            prior.dispersion = additive.dispersion
+    return Snapshot(table, weights, prior)
