@@ -28,7 +28,7 @@ Array = NDArray[Any]
 
 _ROW_STREAM = 0
 # The fixed number of entries whose weight gradients are summed in one piece.
-_CHUNK = 128
+_CHUNK = 256
 _MAX_CHUNKS = 64
 
 
@@ -157,8 +157,8 @@ class CpuEngine(TorchEngine):
         return super().run(block, size, rates)
 
     def _allocate(self, size: int) -> None:
-        self._chunks = min(max(size // _CHUNK, 1), _MAX_CHUNKS)
-        self._parts = count_parts(self._chunks // 2)
+        self._chunks = min(max(round(size / _CHUNK), 1), _MAX_CHUNKS)
+        self._parts = count_parts(self._chunks)
         places = size * self._module.order
         self._seen = np.empty((self._parts, 1 << (2 * places).bit_length()), np.int32)
         self._distinct = np.empty((self._parts, places + 16, 3), np.int32)

@@ -21,11 +21,11 @@ from .model import Model
 
 Array = NDArray[Any]
 
-_MAX_STEPS = 40
-# A slice is done when a step gains less than this, in nats, or in this share of its loss.
-_GAIN, _RELATIVE_GAIN = 1e-2, 1e-4
+_MAX_STEPS = 20
+# A slice is done when a step promises less than this, in nats, or in this share of its loss.
+_GAIN, _RELATIVE_GAIN = 5e-2, 3e-3
 # Damping, as a share of the diagonal. The least keeps single-precision elimination stable.
-_LEAST_DAMPING, _MOST_DAMPING = 1e-5, 1e3
+_FIRST_DAMPING, _LEAST_DAMPING = 0.5, 1e-5
 # Floats held at a time for the Hessians, and for the Jacobian.
 _HESSIAN_BUDGET, _JACOBIAN_BUDGET = 1 << 21, 1 << 20
 _GROUP_ENTRIES = 1 << 18
@@ -118,12 +118,15 @@ class _Group:
     def solve(self) -> Array:
         """Return the slices' rows."""
         n, data, diagonal = len(self.ids), self.data, np.arange(self.size)
-        active, damping = np.arange(n), np.full(n, _LEAST_DAMPING, np.float32)
+        active, damping = np.arange(n), np.full(n, _FIRST_DAMPING, np.float32)
         losses, hessians, gradients = self._linearize(active, data)
         for _ in range(_MAX_STEPS):
             matrices, steps = hessians[active], gradients[active]
             matrices[:, diagonal, diagonal] *= 1 + damping[active, None]
             newton.solve(count_parts(len(active) // 64), self.size, matrices, steps)
+            promised = (
+                np.einsum("si,si->s", gradients[active, : self.size], steps[:, : self.size]) / 2
+            )
             before = self.table[active]
             self.table[active, : self.size] -= steps[:, : self.size]
             trial, new_hessians, new_gradients = self._linearize(active, data)
@@ -133,12 +136,12 @@ class _Group:
             losses[taken] = trial[better]
             hessians[taken], gradients[taken] = new_hessians[better], new_gradients[better]
             self.table[active[~better]] = before[~better]
-            damping[active] = np.where(
-                better, np.maximum(damping[active] / 4, _LEAST_DAMPING), damping[active] * 8 + 1e-2
-            )
+            # Damp less while the quadratic model holds, and more when it fails.
+            change = np.select([gain > 0.75 * promised, gain > 0.25 * promised], [0.1, 0.7], 5)
+            least = np.where(better, _LEAST_DAMPING, _FIRST_DAMPING / 10)
+            damping[active] = np.maximum(damping[active] * change, least)
             enough = np.maximum(_GAIN * self.model.dispersion, _RELATIVE_GAIN * losses[active])
-            going = ~(np.abs(gain) < enough) & (damping[active] < _MOST_DAMPING)
-            active = active[going]
+            active = active[promised > enough]
             if not len(active):
                 break
             data = data.take(np.flatnonzero(np.isin(data.rows[:, 0], active, kind="table")))

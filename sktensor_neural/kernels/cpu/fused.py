@@ -11,9 +11,10 @@ from ..constants import BERNOULLI, GAUSSIAN, MAX_OVERSHOOT, POISSON
 from . import cp, neat
 from .launch import HELPER_OPTIONS, Threaded, helper, share
 from .rows import gather_into
+from .simd import LANES, claim
 
 Array = NDArray[Any]
-TILE = 16
+TILE = 4
 
 _MODULES = {neat.NeATKernel: neat, cp.CPKernel: cp}
 
@@ -121,7 +122,7 @@ def gradient(
     The batch is cut into as many chunks as ``dense_gradients`` has rows, whatever ``parts``
     is. Each chunk's loss is added to its place in ``losses``.
     """
-    chunks, first = len(dense_gradients), part * TILE
+    chunks, first, size = len(dense_gradients), part * TILE, dz.shape[1] * dz.shape[2]
     first_chunk, last_chunk = share(part, parts, chunks)
     for chunk in range(first_chunk, last_chunk):
         sums = dense_gradients[chunk]
@@ -132,6 +133,8 @@ def gradient(
         for start in range(begin, end, TILE):
             n = min(TILE, end - start)
             gather_into(table, rows, start, start + n, noisy, stats, columns, keys, salts, z, first)
+            for at in range((start + TILE) * size, min(start + 2 * TILE, end) * size, LANES):
+                claim(dz, at)
             _add_up(net, rank, dense, z, keys, start, n, first, scores)
             for i in range(start, start + n):
                 value, slope = _loss(loss, scores[i], targets[i])

@@ -26,7 +26,7 @@ from ..constants import (
     UNIT_NOISE,
 )
 from .launch import Threaded, helper, share
-from .simd import LANES, flush, fma, load, prefetch, rsqrt, splat, store, to_floats
+from .simd import LANES, claim, flush, fma, load, prefetch, rsqrt, splat, store, to_floats
 
 Array = NDArray[Any]
 _AHEAD = 8
@@ -176,13 +176,13 @@ def update(
         row, mode = int64(distinct[part, j, 0]), int64(distinct[part, j, 1])
         place = int64(distinct[part, j, 2])
         later = int64(distinct[part, min(j + _AHEAD, count), 0])
-        prefetch(stats, later * stats.shape[1])
+        claim(stats, later * stats.shape[1])
         mass = stats[row, MASS] * float32(ROW_BETA2) + float32(1 - ROW_BETA2)
         stats[row, MASS] = mass
         correction = splat(float32(1) / mass)
         stride, prior_share = -rate * stats[row, STRIDE], stats[row, PRIOR_SHARE]
         for c in range(0, width, LANES):
-            prefetch(table, later * width + c)
+            claim(table, later * width + c)
             prefetch(moments, 2 * later * width + c)
             prefetch(moments, (2 * later + 1) * width + c)
             at = mode * width + c

@@ -148,13 +148,24 @@ def store(context: Any, builder: Any, sig: Any, array: Any, offset: Any, value: 
     return context.get_dummy_value()
 
 
+def _prefetch(builder: Any, address: Any, to_write: bool) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    pointer = builder.bitcast(address, cgutils.voidptr_t)
+    builder.call(function, [pointer, _INT(int(to_write)), _INT(3), _INT(1)])
+
+
 @_operation(lambda array, offset: types.none)
 def prefetch(context: Any, builder: Any, sig: Any, array: Any, offset: Any) -> Any:
     """Start bringing a cache line in."""
-    pointer = builder.bitcast(_address(context, builder, sig, array, offset), cgutils.voidptr_t)
-    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
-    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(function, [pointer, _INT(0), _INT(3), _INT(1)])
+    _prefetch(builder, _address(context, builder, sig, array, offset), False)
+    return context.get_dummy_value()
+
+
+@_operation(lambda array, offset: types.none)
+def claim(context: Any, builder: Any, sig: Any, array: Any, offset: Any) -> Any:
+    """Start bringing a cache line in to write to it, which takes it from the other cores."""
+    _prefetch(builder, _address(context, builder, sig, array, offset), True)
     return context.get_dummy_value()
 
 
