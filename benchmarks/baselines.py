@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 import torch
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from torch import nn
@@ -62,12 +62,13 @@ def additive(loss, X, y):
         "gaussian": (Ridge(), {"alpha": penalties}, "neg_mean_squared_error"),
         "bernoulli": (LogisticRegression(max_iter=500), {"C": 1 / penalties}, "neg_log_loss"),
         "poisson": (
-            PoissonRegressor(max_iter=500),
+            PoissonRegressor(max_iter=2000),
             {"alpha": penalties / len(y)},
             "neg_mean_poisson_deviance",
         ),
     }[loss]
-    search = GridSearchCV(model, grid, scoring=scoring, cv=KFold(3, shuffle=True, random_state=0))
+    folds = ShuffleSplit(1 if len(y) > 20_000 else 5, test_size=0.2, random_state=0)
+    search = GridSearchCV(model, grid, scoring=scoring, cv=folds)
     return make_pipeline(OneHotEncoder(handle_unknown="ignore"), search).fit(X, y)
 
 

@@ -80,6 +80,17 @@ def test_the_unit_of_counts_does_not_matter(make):
     )
 
 
+@pytest.mark.parametrize("loss", ["gaussian", "poisson"])
+def test_an_interaction_is_found_under_far_larger_effects(make, loss):
+    train, test = generated("gaussian", 6000)
+
+    def dwarfed(X):
+        return with_values(X, X.data + (1e4 if loss == "poisson" else 100 * X.coords[0]))
+
+    error = make(loss=loss).fit(dwarfed(train)).predict(test) - dwarfed(test).data
+    assert error.std() < 0.4 * test.data.std()
+
+
 @pytest.mark.parametrize("data", ["gaussian", "poisson", "links"])
 @pytest.mark.parametrize("fit_bias", [True, False])
 def test_cp_attributes_rebuild_the_raw_score(links, data, fit_bias):

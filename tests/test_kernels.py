@@ -5,6 +5,7 @@ import multiprocessing
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -209,6 +210,16 @@ def test_python_threads_can_fit_at_once(values, set_threads):
         for got in pool.map(_fit_and_predict, [values[0]] * 6):
             assert_array_equal(got, want)
     assert torch.get_num_threads() == 2
+
+
+def test_numbas_own_thread_count_is_left_alone(values, set_threads):
+    before = numba.get_num_threads()
+    numba.set_num_threads(1)
+    set_threads(2)
+    _fit_and_predict(values[0])
+    after = numba.get_num_threads()
+    numba.set_num_threads(before)
+    assert after == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")

@@ -20,7 +20,7 @@ from ..training.batches import Observations
 from ..training.fold_in import fold_in
 from ..training.loop import train
 from ..training.model import Model
-from ..training.trainer import WarmStart
+from ..training.start import WarmStart
 from . import scoring
 from .fitted import Fitted, or_cold, per_fit, warn_if_mostly_unseen
 from .parameters import Parameters

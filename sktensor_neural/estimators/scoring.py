@@ -85,7 +85,7 @@ def _are_fitted_slices(model: Model, data: Observations) -> bool:
         return True
     # Logs tame the heavy tail of the losses. With few slices, only a large gap can tell.
     logs = np.log(shuffled + 1e-300)
-    return bool(np.log(own + 1e-300) < logs.mean() - min(3 * logs.std(), np.log(2)))
+    return bool(np.log(own + 1e-300) < logs.mean() - min(2.5 * logs.std(), np.log(2)))
 
 
 def _score_entries(

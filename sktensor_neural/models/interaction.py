@@ -53,6 +53,11 @@ class Interaction(nn.Module):
         """Return each parameter's multiple of the learning rate."""
         return 1.0
 
+    def output_scales(self, factor: float) -> NDArray[Any]:
+        """Return what to multiply the weights by, so as to multiply the output by ``factor``."""
+        sizes = [parameter.numel() for parameter in self.parameters()]
+        return np.repeat([1.0, factor], [sum(sizes[:-1]), sizes[-1]])
+
     def fused(self, training: bool) -> Fused | None:
         """Return the CPU kernel for these settings, if there is one."""
         return None

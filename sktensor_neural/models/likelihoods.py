@@ -167,7 +167,8 @@ class Poisson(Likelihood):
 
     @staticmethod
     def floor(targets: Floats) -> Floats:
-        return targets - xlogy(targets, targets)
+        exact = targets.astype(np.float64)  # the deviance is a small difference from this
+        return exact - xlogy(exact, exact)
 
     def half_deviance(self, scores: Floats, targets: Floats) -> Floats:
         return self.mean(scores) - targets * scores - self.floor(targets)

@@ -18,6 +18,7 @@ _MAX_SWEEPS = 20
 _TOLERANCE = 5e-4
 # The hyper-prior: each mode counts one more id, whose bias has this variance.
 START_VARIANCE = 0.1
+LEAST_DISPERSION = 1e-14  # the square of float32's resolution
 # Annealing removes the jitter that makes the best fraction fall just short of 1.
 _NEARLY_ALL = 0.95
 
@@ -73,7 +74,7 @@ def fit_additive(likelihood: Likelihood, batches: Batches) -> Additive:
             freedom += determined.sum()
         loss = 2 * float((weights * likelihood.half_deviance(scores, targets)).sum())
         if likelihood.has_dispersion:
-            model.dispersion = max(loss / max(total - freedom, total / 10), 1e-8)
+            model.dispersion = max(loss / max(total - freedom, total / 10), LEAST_DISPERSION)
         if abs(previous - loss) <= _TOLERANCE * loss:
             break
         previous = loss
@@ -107,6 +108,8 @@ def trust(
     evidence = before - after
     if likelihood.has_dispersion:
         evidence = weights.sum() / 2 * np.log((before + 1e-300) / (after + 1e-300))
+    # Uneven weights make for fewer entries than they add up to (Kish's effective sample size).
+    evidence *= min(1, weights.sum() / np.square(weights, dtype=np.float64).sum())
     if not evidence > doubt:
         return 0.0
     return float(min(fraction * (1 - (doubt / evidence) ** 2) / _NEARLY_ALL, 1))

@@ -165,9 +165,8 @@ class CpuEngine(TorchEngine):
 
     def _gather(self, batch: Batch) -> Array:
         s, z = self.state, aligned_zeros((len(batch.rows), *self._salts.shape))
-        rows.gather(
-            1, s.table, batch.rows, self._noisy, s.stats, s.columns, batch.keys, self._salts, z
-        )
+        noise = (self._noisy, s.stats, s.columns, batch.keys, self._salts)
+        rows.gather(count_parts(round(len(z) / (2 * _CHUNK))), s.table, batch.rows, *noise, z)
         return z
 
     def _gradient(self, batch: Batch) -> tuple[float, Array, Array]:

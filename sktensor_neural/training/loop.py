@@ -27,8 +27,9 @@ from .batches import Batches, Observations, permutation
 from .links import Links, LinkSet
 from .model import Model
 from .settings import History, Settings
+from .start import WarmStart, initial_state
 from .stopping import Validation, search
-from .trainer import Trainer, WarmStart, diverged, initial_state
+from .trainer import Trainer, diverged
 
 Array = NDArray[Any]
 
@@ -111,7 +112,7 @@ def train(
     trainer = Trainer(
         interaction,
         likelihood,
-        initial_state(interaction, likelihood, batches, pools, alpha, fit_bias, additive, warm),
+        initial_state(interaction, batches, pools, alpha, fit_bias, additive, warm),
         settings.device,
         fit_bias,
         ramp=1 if warm else min(_RAMP_STEPS, batches.steps * settings.max_iter / 4),

@@ -36,7 +36,7 @@ class Model:
         """Return the model whose scores are ``share`` of these and the rest of ``additive``'s."""
         own = self.table[:, self.interaction.rank]
         weights = self.weights.copy()
-        weights[-list(self.interaction.parameters())[-1].numel() :] *= share
+        weights[1:] *= self.interaction.output_scales(share)
         weights[0] = share * weights[0] + (1 - share) * additive.intercept
         biases = share * own + (1 - share) * (
             additive.biases + (self.links.offsets if self.links else 0)

@@ -36,6 +36,7 @@ class Prior:
     fisher: Array
     temperature: float
     dispersion: float = 1.0
+    unit: float = 1.0  # the size of the scores that the additive model leaves to be explained
     gap: float = 0.0  # how much the noise raises the average score, where the model is not linear
 
     def learn(self, mode: int, rows: Array, evidence: Array) -> None:
@@ -46,8 +47,11 @@ class Prior:
         squares = np.square(rows[:, self.rank] - self.mean[mode, self.rank]) + unknown
         self.bias_variances[mode] = (squares.sum() + START_VARIANCE) / (len(rows) + 1)
 
-    def fill(self, columns: Array, total_weight: float) -> float:
-        """Write the prior's planes, and return the weights' L2 strength against the summed loss."""
+    def fill(self, columns: Array, total_weight: float, scales: Array) -> Array | float:
+        """Write the prior's planes, and return the weights' L2 strength against the summed loss.
+
+        ``scales`` holds the size that each weight is expected to have.
+        """
         if self.alpha is not None:
             columns[PULL] = self.alpha * total_weight
             return self.alpha * total_weight
@@ -61,4 +65,4 @@ class Prior:
         columns[FISHER] = self.fisher / (_NOISE * temperature * self.dispersion)
         columns[PULL] = precision * temperature * self.dispersion
         columns[PULL, :, : self.rank] *= _PULL
-        return _WEIGHT_PRECISION * self.temperature * self.dispersion
+        return _WEIGHT_PRECISION * self.temperature * self.dispersion / scales**2

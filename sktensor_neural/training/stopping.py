@@ -12,7 +12,8 @@ from .additive import Additive, trust
 from .batches import Batch
 from .priors import HOTTEST
 from .settings import History, Settings
-from .trainer import Snapshot, Trainer
+from .start import Snapshot
+from .trainer import Trainer
 
 Array = NDArray[Any]
 

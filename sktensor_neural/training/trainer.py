@@ -1,48 +1,29 @@
 """The parameters under training, and what one epoch does to them."""
 
 import copy
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..entries.encoding import UNSEEN
 from ..kernels.constants import EVIDENCE, MAX_OVERSHOOT, PRIOR_SHARE, STEP, STRIDE
-from ..kernels.cpu.simd import aligned_copy, aligned_zeros
-from ..models.interaction import Interaction, row_width
+from ..kernels.cpu.simd import aligned_copy
+from ..models.interaction import Interaction
 from ..models.likelihoods import Likelihood
-from .additive import START_VARIANCE, Additive
+from .additive import LEAST_DISPERSION
 from .batches import Batches, cold_mean
 from .decoders import make_decoder
 from .engines import engine_for
-from .model import Model
-from .priors import COLDEST, Prior
+from .start import Snapshot
 
 Array = NDArray[Any]
 
 # The prior is learned from this many rows per mode, and the Fisher information from this many
 # entries, so that neither cost grows with the data.
 _SAMPLED_ROWS, _SAMPLED_ENTRIES = 1024, 512
-_LEAST_DISPERSION = 1e-8
-_START_WIDTH = 1.2  # of the uniform noise that rows start with
 _BIAS_STEP, _LONGEST_STRIDE = 0.6, 10  # multiples of the learning rate
 _DIVERGED = 1e4  # a multiple of the loss of scoring every entry 0
-
-
-class WarmStart(NamedTuple):
-    """An earlier model, and its row for each new row, or `UNSEEN`."""
-
-    model: Model
-    sources: Array
-
-
-class Snapshot(NamedTuple):
-    """What `Trainer.restore` returns to."""
-
-    table: Array
-    weights: Array
-    prior: Prior
 
 
 class Trainer:
@@ -106,10 +87,8 @@ class Trainer:
         rows = self._engine.blur(probe).reshape(clean.shape) if noisy else clean
         scores, jacobian = self._decoder.jacobian(rows, places)
         bends = likelihood.curvature(likelihood.mean(scores))
-        bends = (np.minimum(bends, MAX_OVERSHOOT * (np.abs(probe.targets) + 1)) * shares).astype(
-            np.float32
-        )
-        fisher = np.einsum("n,nkw->kw", bends, np.square(jacobian))
+        bends = np.minimum(bends, MAX_OVERSHOOT * (np.abs(probe.targets) + 1)) * shares
+        fisher = np.einsum("n,nkw->kw", bends.astype(np.float32), np.square(jacobian))
         prior.fisher = (prior.fisher + fisher) / 2 if noisy else fisher
         if noisy and self.fit_intercept:
             # Averaging opposite draws cancels all that is linear in the noise.
@@ -133,18 +112,21 @@ class Trainer:
         engine, batches, rank = self._engine, self.batches, self.interaction.rank
         columns = np.zeros(engine.state.columns.shape, np.float32)
         penalty, steps = np.zeros((2, len(engine.state.dense)), np.float32)
-        penalty[engine.layout[1:]] = self.prior.fill(columns, batches.weight) / batches.steps
+        scales, bias_step = (
+            self.interaction.output_scales(self.prior.unit),
+            _BIAS_STEP * self.prior.unit,
+        )
+        penalty[engine.layout[1:]] = (
+            self.prior.fill(columns, batches.weight, scales) / batches.steps
+        )
         columns[STEP, :, :rank] = self.interaction.row_step
-        columns[STEP, :, rank] = _BIAS_STEP * self.fit_biases
+        columns[STEP, :, rank] = bias_step * self.fit_biases
         progress = min((self.steps + batches.steps) / self._ramp, 1)
-        steps[engine.layout[1:]] = self.interaction.weight_steps() * progress**2
-        steps[0] = _BIAS_STEP * self.fit_intercept
-        for name, values in (
-            ("columns", columns),
-            ("dense_penalty", penalty),
-            ("dense_steps", steps),
-        ):
-            getattr(engine.state, name)[:] = engine.upload(values)
+        steps[engine.layout[1:]] = self.interaction.weight_steps() * scales * progress**2
+        steps[0] = bias_step * self.fit_intercept
+        engine.state.columns[:] = engine.upload(columns)
+        engine.state.dense_penalty[:] = engine.upload(penalty)
+        engine.state.dense_steps[:] = engine.upload(steps)
 
     def run_epoch(self, first_rate: float, last_rate: float) -> float:
         """Train for an epoch, and return its mean loss."""
@@ -160,16 +142,14 @@ class Trainer:
         if not loss < self._loss_limit:
             raise diverged(first_rate)
         if self.likelihood.has_dispersion:
-            self.prior.dispersion = max(min(2 * loss, self._null_deviance), _LEAST_DISPERSION)
+            self.prior.dispersion = max(min(2 * loss, self._null_deviance), LEAST_DISPERSION)
         self._refresh(learn=True)
         return loss
 
     def scores(self, rows: Array) -> Array:
         """Return standard scores, without noise or dropout."""
-        return (
-            self._decoder.scores(self._engine.download(self._engine.state.table), rows)
-            + self.prior.gap
-        )
+        table = self._engine.download(self._engine.state.table)
+        return self._decoder.scores(table, rows) + self.prior.gap
 
     def snapshot(self) -> Snapshot:
         """Copy the parameters to the host."""
@@ -190,47 +170,3 @@ def diverged(learning_rate: float) -> ValueError:
     return ValueError(
         f"Training diverged, at a learning rate of {learning_rate:g}. Lower learning_rate."
     )
-
-
-def initial_state(
-    interaction: Interaction,
-    likelihood: Likelihood,
-    batches: Batches,
-    pools: list[Array],
-    alpha: float | None,
-    fit_bias: bool,
-    additive: Additive | None,
-    warm: WarmStart | None,
-) -> Snapshot:
-    """Draw the rows and weights, and start the biases at the additive model's, if it is given."""
-    rng, rank, order = np.random.default_rng(batches.seed), interaction.rank, interaction.order
-    table = aligned_zeros((len(batches.evidence), row_width(rank)))
-    mean = np.zeros((order, table.shape[1]))
-    mean[:, :rank] = interaction.initial_means(rng)
-    weights = np.append(0, interaction.initial_weights(rng)).astype(np.float32)
-    prior = Prior(alpha, rank, mean, np.full(order, START_VARIANCE), np.zeros_like(mean), COLDEST)
-    if warm:
-        earlier = warm.model.unblended
-        old, weights = earlier.training_rows(slice(None)), earlier.weights.copy()
-        mean[:] = old[:order]
-        prior.temperature, prior.dispersion = warm.model.temperature, warm.model.dispersion
-    for mode, pool in enumerate(pools):
-        table[mode] = mean[mode]
-        spread = rng.random((len(pool), rank), np.float32) - np.float32(0.5)
-        table[pool, :rank] = table[mode, :rank] + spread * np.float32(_START_WIDTH)
-    if warm:
-        known = warm.sources != UNSEEN
-        table[known] = old[warm.sources[known]]
-        if not fit_bias:
-            table[:, rank] = mean[:, rank] = weights[0] = 0
-    elif fit_bias:
-        weights[0] = (
-            -make_decoder(interaction, weights)
-            .scores(table, batches.sample(0, _SAMPLED_ENTRIES).rows)
-            .mean()
-        )
-        if additive:
-            table[:, rank], prior.bias_variances = additive.biases, additive.variances.copy()
-            weights[0] += additive.intercept
-            prior.dispersion = additive.dispersion
-    return Snapshot(table, weights, prior)

@@ -93,15 +93,19 @@ def _fan_out(parts: int, args: tuple[Any, ...]) -> None:
 
 
 @cache
-def _start_pool() -> None:
+def _start_pool() -> int:
+    """Start numba's pool, and return how much more work a thread needs there than in OpenMP's."""
     threads = torch.get_num_threads()
     numba.get_num_threads()
     torch.set_num_threads(threads)  # Starting numba's pool resets torch's count.
+    # The fallback pool, used where there is no OpenMP runtime, sleeps between calls.
+    return 8 if numba.threading_layer() == "workqueue" else 1
 
 
 def count_parts(most: int) -> int:
     """Return how many threads to use on work that is worth splitting ``most`` ways."""
-    return max(1, min(most, torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+    threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+    return max(1, min(most // _start_pool(), threads)) if min(most, threads) > 1 else 1
 
 
 class Threaded:
@@ -120,24 +124,25 @@ class Threaded:
     def __call__(self, parts: int, *args: Any) -> None:
         if parts > 1 and _pool.acquire(blocking=False):
             try:
-                _start_pool()
-                _resize_pool(parts)
-                self._parallel(parts, args)
+                self._run_on_pool(parts, args)
             finally:
                 _pool.release()
         else:
             for part in range(parts):
                 self._serial(part, parts, *args)
 
-
-_caller = threading.local()
-
-
-def _resize_pool(size: int) -> None:
-    """Set numba's thread count, which is per calling thread and slow to ask for."""
-    if getattr(_caller, "size", None) != size:
-        numba.set_num_threads(size)
-        _caller.size = size
+    def _run_on_pool(self, parts: int, args: tuple[Any, ...]) -> None:
+        _start_pool()
+        # Spare threads would spin, so they stay asleep. The user's numba code shares this setting.
+        threads = numba.get_num_threads()
+        if threads == parts:
+            self._parallel(parts, args)
+            return
+        numba.set_num_threads(parts)
+        try:
+            self._parallel(parts, args)
+        finally:
+            numba.set_num_threads(threads)
 
 
 @helper

@@ -1,0 +1,77 @@
+"""Where training starts: random rows and weights, the additive model's biases, or a past fit."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..entries.encoding import UNSEEN
+from ..kernels.cpu.simd import aligned_zeros
+from ..models.interaction import Interaction, row_width
+from .additive import START_VARIANCE, Additive
+from .batches import Batches
+from .decoders import make_decoder
+from .model import Model
+from .priors import COLDEST, Prior
+
+Array = NDArray[Any]
+
+_START_WIDTH = 1.2  # of the uniform noise that rows start with
+
+
+class WarmStart(NamedTuple):
+    """An earlier model, and its row for each new row, or `UNSEEN`."""
+
+    model: Model
+    sources: Array
+
+
+class Snapshot(NamedTuple):
+    """The parameters at one point of training, on the host."""
+
+    table: Array
+    weights: Array
+    prior: Prior
+
+
+def initial_state(
+    interaction: Interaction,
+    batches: Batches,
+    pools: list[Array],
+    alpha: float | None,
+    fit_bias: bool,
+    additive: Additive | None,
+    warm: WarmStart | None,
+) -> Snapshot:
+    """Draw the rows of ``pools`` and the weights, then take over what is already known."""
+    rng, rank, order = np.random.default_rng(batches.seed), interaction.rank, interaction.order
+    table = aligned_zeros((len(batches.evidence), row_width(rank)))
+    mean = np.zeros((order, table.shape[1]))
+    mean[:, :rank] = interaction.initial_means(rng)
+    prior = Prior(alpha, rank, mean, np.full(order, START_VARIANCE), np.zeros_like(mean), COLDEST)
+    if additive:
+        prior.bias_variances, prior.dispersion = additive.variances.copy(), additive.dispersion
+        prior.unit = min(1, 2 * additive.dispersion**0.5)
+    weights = interaction.initial_weights(rng) * interaction.output_scales(prior.unit)
+    weights = np.append(0, weights).astype(np.float32)
+    if warm:
+        earlier = warm.model.unblended
+        old, weights = earlier.training_rows(slice(None)), earlier.weights.copy()
+        mean[:] = old[:order]
+        prior.temperature, prior.dispersion = earlier.temperature, earlier.dispersion
+    for mode, pool in enumerate(pools):
+        table[mode] = mean[mode]
+        spread = rng.random((len(pool), rank), np.float32) - np.float32(0.5)
+        table[pool, :rank] = table[mode, :rank] + spread * np.float32(_START_WIDTH)
+    if warm:
+        known = warm.sources != UNSEEN
+        table[known] = old[warm.sources[known]]
+        if not fit_bias:
+            table[:, rank] = mean[:, rank] = weights[0] = 0
+    elif fit_bias:
+        scores = make_decoder(interaction, weights).scores(table, batches.sample(0, 512).rows)
+        weights[0] = -scores.mean()
+        if additive:
+            table[:, rank] = additive.biases
+            weights[0] += additive.intercept
+    return Snapshot(table, weights, prior)
