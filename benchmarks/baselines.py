@@ -122,7 +122,6 @@ class EagerTrainer:
 
     def __init__(self, data, seed, compiled=False, weight_decay=0.0, **options):
         torch.manual_seed(seed)
-        torch.set_flush_denormal(True)  # weight decay breeds denormals, which would slow it
         cells, labels = labelled(data.train, data.train_negatives)
         self.cells, self.labels = torch.from_numpy(cells), torch.from_numpy(labels).float()
         self.model = EagerNeAT(data.train.shape, **options)

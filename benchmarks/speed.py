@@ -149,6 +149,8 @@ def startup():
 
 
 if __name__ == "__main__":
+    # Weight decay breeds denormals, which would slow the rivals. Later threads inherit this.
+    torch.set_flush_denormal(True)
     print_machine()
     sections = {section.__name__: section for section in (epoch, scaling, calls, startup, recipe)}
     for name in sys.argv[1:] or sections:

@@ -8,6 +8,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 import sparse
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
@@ -240,6 +241,27 @@ def test_probabilities_are_for_even_odds(make, n_negatives, modes):
     train, test = split_entries(X, 0.2, random_state=0)
     model = make(n_negatives=n_negatives, negative_modes=modes).fit(train)
     assert model.predict_proba(test)[:, 1].mean() == pytest.approx(0.5, abs=0.03)
+
+
+def test_popularity_survives_being_drawn_against(make):
+    rng = np.random.default_rng(0)
+    chances = rng.dirichlet(np.full(300, 0.5))
+    cells = np.unique(
+        np.column_stack([rng.integers(2000, size=6000), rng.choice(300, 6000, p=chances)]), axis=0
+    )
+    scores = (
+        make().fit(cells).decision_function(np.column_stack([np.zeros(300, int), np.arange(300)]))
+    )
+    assert scipy.stats.spearmanr(scores, chances)[0] > 0.8
+
+
+def test_an_interaction_without_evidence_is_dropped_but_still_embeds():
+    train, test = generated("gaussian", 600, signal=0, bias=1, noise=1)
+    model = CPDecomposer(random_state=0).fit(train)
+    assert not model.weights_.any()
+    assert model.score(*to_table(test)) > 0.2
+    for fitted in (model, pickle.loads(pickle.dumps(model))):
+        assert len(np.unique(fitted.transform(train), axis=0)) == 20
 
 
 def test_negative_modes_by_name(quick, bibliography):
