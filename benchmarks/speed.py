@@ -1,8 +1,9 @@
 """Speed, beside plain torch. Run it on an idle machine: ``speed.py [section ...]``.
 
-The sections ``epoch``, ``scaling`` and ``calls`` need MovieLens, and ``recipe`` DBLP too.
+The sections ``movielens`` and ``dblp`` run the published recipe, which takes about an hour.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -17,7 +18,6 @@ from baselines import PUBLISHED, SEEDS, EagerTrainer, labelled, print_machine, r
 from sktensor_neural import CPDecomposer, NeATDecomposer, datasets
 
 EPOCHS = 20
-MOST_RECIPE_EPOCHS = 400
 
 
 def epoch_of_fit(X, seed):
@@ -76,36 +76,36 @@ def accuracy(model, links, non_links):
     return np.mean(model.predict(cells) == truth)
 
 
-def recipe():
-    for title, (fetch, modes, _, target) in PUBLISHED.items():
-        print(f"{title}: seconds until validation accuracy reaches the paper's {target}")
-        data, runs = fetch(), []
-        valid, test = (data.valid, data.valid_negatives), (data.test, data.test_negatives)
-        for seed in SEEDS:
-            theirs = EagerTrainer(data, seed, weight_decay=1e-4, p=0.8, q=0.2, normalize=True)
-            seconds = []
-            while len(seconds) < MOST_RECIPE_EPOCHS and accuracy(theirs, *valid) < target:
-                seconds.append(timed(theirs.epoch))
-            model = partial(NeATDecomposer, negative_modes=modes, random_state=seed)
-            model(max_iter=2).fit(data.train)  # loads the kernels
-            for epochs in range(1, 50):
-                short = model(early_stopping=False, max_iter=epochs)
-                ours = timed(short.fit, data.train)
-                if accuracy(short, *valid) >= target:
-                    break
-            default = timed(model().fit, data.train)
-            tested = [accuracy(m, *test) for m in (theirs, short)]
-            runs.append([sum(seconds), len(seconds), ours, epochs, default, *tested])
-        theirs, their_epochs, ours, epochs, default, their_test, our_test = np.array(runs).T
-        report("published recipe in eager torch", theirs, 1)
-        report(f"  its epochs (stopped at {MOST_RECIPE_EPOCHS})", their_epochs, 0)
-        report("  its test accuracy", their_test)
-        report("the shortest fit of ours that does", ours, 2)
-        report("  its epochs", epochs, 0)
-        report("  its test accuracy", our_test)
-        report("recipe / shortest fit", theirs / ours, 0)
-        report("a whole default fit", default, 2)
-        report("recipe / default fit", theirs / default, 0)
+def recipe(title, most_epochs):
+    fetch, modes, _, target = PUBLISHED[title]
+    print(f"{title}: seconds until validation accuracy reaches the paper's {target}")
+    data, runs = fetch(), []
+    valid, test = (data.valid, data.valid_negatives), (data.test, data.test_negatives)
+    for seed in SEEDS:
+        theirs = EagerTrainer(data, seed, weight_decay=1e-4, p=0.8, q=0.2, normalize=True)
+        seconds = []
+        while len(seconds) < most_epochs and accuracy(theirs, *valid) < target:
+            seconds.append(timed(theirs.epoch))
+        model = partial(NeATDecomposer, negative_modes=modes, random_state=seed)
+        model(max_iter=2).fit(data.train)  # loads the kernels
+        for epochs in range(1, 50):
+            short = model(early_stopping=False, max_iter=epochs)
+            ours = timed(short.fit, data.train)
+            if accuracy(short, *valid) >= target:
+                break
+        default = timed(model().fit, data.train)
+        tested = [accuracy(m, *test) for m in (theirs, short)]
+        runs.append([sum(seconds), len(seconds), ours, epochs, default, *tested])
+    theirs, their_epochs, ours, epochs, default, their_test, our_test = np.array(runs).T
+    report("published recipe in eager torch", theirs, 1)
+    report(f"  its epochs (stopped at {most_epochs})", their_epochs, 0)
+    report("  its test accuracy", their_test)
+    report("the shortest fit of ours that does", ours, 2)
+    report("  its epochs", epochs, 0)
+    report("  its test accuracy", our_test)
+    report("recipe / shortest fit", theirs / ours, 0)
+    report("a whole default fit", default, 2)
+    report("recipe / default fit", theirs / default, 0)
 
 
 def calls():
@@ -151,7 +151,13 @@ def startup():
 if __name__ == "__main__":
     # Weight decay breeds denormals, which would slow the rivals. Later threads inherit this.
     torch.set_flush_denormal(True)
+    sections = {section.__name__: section for section in (epoch, scaling, calls, startup)}
+    for title in PUBLISHED:
+        sections[title.lower()] = lambda title=title: recipe(title, arguments.most_epochs)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"of {list(sections)}; by default all")
+    parser.add_argument("--most-epochs", type=int, default=400, help="of the published recipe")
+    arguments = parser.parse_args()
     print_machine()
-    sections = {section.__name__: section for section in (epoch, scaling, calls, startup, recipe)}
-    for name in sys.argv[1:] or sections:
+    for name in arguments.sections or sections:
         sections[name]()
