@@ -86,7 +86,7 @@ def test_scores_and_jacobian_match_torch(module, n):
 
 
 @each_interaction
-@pytest.mark.parametrize("loss", LIKELIHOODS)
+@pytest.mark.parametrize("loss", ["bernoulli", "gaussian", "poisson"])
 @pytest.mark.parametrize(("n", "noisy"), [(1, False), (601, True)])
 def test_training_gradients_match_autograd(module, loss, n, noisy):
     table, weights, batch = problem(module, n)
@@ -101,7 +101,7 @@ def test_training_gradients_match_autograd(module, loss, n, noisy):
     leaves = bind(reference, torch.from_numpy(weights).double())
     _, targets, shares, keys = map(torch.from_numpy, batch)
     scores = raw_scores(reference, leaves[0], z, keys)
-    total = (LIKELIHOODS[loss].loss(scores, targets.double()) * shares).sum()
+    total = (LIKELIHOODS[loss]().loss(scores, targets.double()) * shares).sum()
     want_dz, *want_dense = torch.autograd.grad(total, [z, *leaves])
     want_dense = torch.cat([part.flatten() for part in want_dense])
 
@@ -191,7 +191,7 @@ def test_normal_equations_match_numpy(size, parts):
     jacobian = rng.normal(size=(600, 2, width)).astype(np.float32)
     slopes, bends = rng.random((2, 600), np.float32)
     hessians, gradients = aligned_zeros((3, width, width)), aligned_zeros((3, width))
-    newton.accumulate(parts, slices, jacobian, slopes, bends, size, hessians, gradients)
+    newton.accumulate(parts, slices, jacobian, 0, slopes, bends, size, hessians, gradients)
     newton.solve(parts, size, hessians, gradients)
     for s in range(3):
         j = jacobian[slices == s, 0, :size].astype(float)

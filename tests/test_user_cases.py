@@ -14,6 +14,7 @@ from sklearn.model_selection import GridSearchCV
 
 from sktensor_neural import CPDecomposer
 from sktensor_neural.datasets import make_low_rank_tensor
+from sktensor_neural.metrics import hits_at_k, rank_entries
 from sktensor_neural.model_selection import sample_negatives, split_entries, to_table
 
 
@@ -157,6 +158,14 @@ def test_11_folded_in_slices_reconstruct(rng, fit_bias):
     assert np.linalg.norm(rebuilt - new) < 0.02 * np.linalg.norm(new)
 
 
+def test_12_partial_fit_grows_the_modes(make):
+    model = make().fit([["b", 1], ["c", 2], ["d", 1], ["b", 2]], [1.0, 2.0, 3.0, 4.0])
+    model.partial_fit([["a", 1], ["c", 0]], [5.0, 2.5])
+    assert [ids.tolist() for ids in model.ids_] == [["b", "c", "d", "a"], [1, 2, 0]]
+    assert [len(factor) for factor in model.factors_] == [4, 3]
+    assert np.isfinite(model.set_params(handle_unknown="error").predict([["a", 0]])).all()
+
+
 @pytest.mark.parametrize("y", [None, np.arange(20.0)])
 def test_13_no_entity_occurs_twice(make, y):
     table = pd.DataFrame({name: [f"{name}{i}" for i in range(20)] for name in "hrt"})
@@ -203,6 +212,27 @@ def _rank_search(make, n_jobs):
     table, y = to_table(make_low_rank_tensor((20, 20, 20), 4000, 3, random_state=0).data)
     search = GridSearchCV(make(), {"rank": [1, 3, 8]}, cv=3, n_jobs=n_jobs, error_score="raise")
     return search.fit(table, y).cv_results_["mean_test_score"]
+
+
+def test_17_top_k_leaves_out_what_was_seen(make, rng):
+    cells = np.argwhere(np.ones((6, 10)))
+    model = make().fit(cells, rng.normal(size=60))
+    scores = model.predict(cells[:10])
+    order = np.argsort(-scores)
+    top = model.top_k([0], 1, k=4, exclude=cells[order[[0, 1, 2, 5]]])
+    assert_array_equal(top["id"], order[[3, 4, 6, 7]])
+    assert_array_equal(top["score"], scores[top["id"]])
+
+
+def test_18_ties_give_no_free_hit_and_known_links_no_penalty(make, rng):
+    cells = np.argwhere(np.ones((3, 100)))
+    flat = make().fit(cells, np.full(300, 2.0))
+    assert hits_at_k(flat, cells, mode=1, exclude=None, k=1) == 0.01
+    model = make(max_iter=5).fit(cells, rng.normal(size=300))
+    order = np.argsort(-model.predict(cells[:100]))
+    for exclude, rank in ((None, 4), (cells[order[:3]], 1)):
+        ranks = rank_entries(model, cells[order[3:4]], mode=1, exclude=exclude)
+        assert ranks[["best", "worst"]].to_numpy().tolist() == [[rank, rank]]
 
 
 def test_22_23_searches_find_the_rank_and_repeat(make):

@@ -1,11 +1,12 @@
 """The maps from ids to the rows of a model's table.
 
 Row ``k`` of the table is mode ``k``'s cold-start row. The ids that have a training entry follow,
-numbered by first appearance, so that renaming ids does not change a fit.
+numbered by first appearance, so that renaming ids does not change a fit. Ids that come later get
+the rows after those.
 """
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any, Self
@@ -19,6 +20,8 @@ from .reading import Entries
 
 UNSEEN = -1
 Rows = NDArray[np.int32]
+# A tensor's mode grows to hold an index from a table, unless it is this far past twice its size.
+_FAR = 1 << 20
 
 
 def mode_ids(column: Column) -> pd.Index:
@@ -52,19 +55,65 @@ def _find(ids: pd.Index, wanted: pd.Index) -> Array:
     return np.asarray(ids.get_indexer(wanted))
 
 
+def _joined(ids: pd.Index, more: pd.Index) -> pd.Index:
+    if ids.dtype == more.dtype == object:  # `append` would inspect each one
+        return pd.Index(np.concatenate([ids, more]), dtype=object, copy=False)
+    if ids.dtype != more.dtype and ids.dtype.kind in "iu":  # `append` would round them to floats
+        return as_index(np.concatenate([ids.astype(object), more.astype(object)]))
+    return ids.append(more)
+
+
 @dataclass(frozen=True)
 class IdMap:
     """One mode's ids, and the table row of each, or `UNSEEN`."""
 
     ids: pd.Index
     rows: Rows
+    # ``ids`` in two pieces, so that adding a few ids does not hash the many earlier ones again.
+    pieces: tuple[pd.Index, pd.Index] | None = None
+
+    def places(self, column: Column) -> Array:
+        """Return where in ``ids`` each of a column's ids is, or -1."""
+        if self.pieces is None:
+            return positions(self.ids, column)
+        early, late = (positions(piece, column) for piece in self.pieces)
+        return np.where(late < 0, early, late + len(self.pieces[0]))
 
     def lookup(self, column: Column) -> Rows:
         """Return the row of each of a column's ids, or `UNSEEN`."""
-        places = positions(self.ids, column)
+        places = self.places(column)
         rows: Rows = self.rows.take(places)
         rows[places < 0] = UNSEEN
         return rows
+
+    def grown(self, column: Column, size: int, first_row: int) -> tuple["IdMap", int]:
+        """Give rows to a column's unseen ids, and say how many. Old ids keep their places.
+
+        ``size`` is the mode's size in the tensor that the column comes from, or 0.
+        """
+        unseen = Column(column.title, column.take(self.lookup(column) == UNSEEN).factorize()[1])
+        grown = self._with_ids(unseen.ids[self.places(unseen) < 0].sort_values(), size)
+        if len(unseen):
+            grown = replace(grown, rows=grown.rows.copy())
+            grown.rows[grown.places(unseen)] = first_row + np.arange(len(unseen))
+        return grown, len(unseen)
+
+    def _with_ids(self, new: pd.Index, size: int) -> "IdMap":
+        ids, pieces = self.ids, self.pieces
+        if isinstance(ids, pd.RangeIndex):
+            size = max(size, len(ids))
+            if len(new) and new[0] >= 0 and new[-1] < 2 * size + _FAR:
+                size = max(size, int(new[-1]) + 1)
+            ids, new = pd.RangeIndex(size), new[(new < 0) | (new >= size)]
+        if len(new):
+            early, late = (pieces[0], _joined(pieces[1], new)) if pieces else (ids, new)
+            ids = _joined(ids, new)
+            pieces = (early, late) if 16 * len(late) < len(early) else None
+        if len(ids) == len(self.ids):
+            return self
+        return IdMap(
+            ids, np.pad(self.rows, (0, len(ids) - len(self.ids)), constant_values=UNSEEN), pieces
+        )
 
 
 @dataclass(frozen=True)
@@ -75,6 +124,7 @@ class Encoder:
     names: tuple[Hashable, ...] | None
     from_tensor: bool
     n_rows: int
+    first_size: int  # mode 0's, before it grew
 
     @classmethod
     def fit(cls, entries: Entries) -> tuple[Self, Rows]:
@@ -89,7 +139,21 @@ class Encoder:
             rows[:, mode] = codes + n_rows
             n_rows += len(seen)
             maps.append(IdMap(ids, row_of))
-        return cls(tuple(maps), entries.names, entries.shape is not None, n_rows), rows
+        from_tensor = entries.shape is not None
+        return cls(tuple(maps), entries.names, from_tensor, n_rows, len(maps[0].ids)), rows
+
+    def grown(self, entries: Entries, modes: Iterable[int]) -> Self:
+        """Return an encoder that also has rows for the entries' ids in some modes."""
+        maps, pools, n_rows = list(self.maps), list(self.pools), self.n_rows
+        for mode in modes:
+            size = entries.shape[mode] if entries.shape else 0
+            maps[mode], added = maps[mode].grown(entries.columns[mode], size, n_rows)
+            if added:
+                pools[mode] = np.append(pools[mode], np.arange(added, dtype=np.int32) + n_rows)
+            n_rows += added
+        grown = replace(self, maps=tuple(maps), n_rows=n_rows)
+        vars(grown)["pools"] = pools  # spares the sort
+        return grown
 
     @property
     def order(self) -> int:
@@ -119,6 +183,7 @@ class Encoder:
             "names": self.names,
             "from_tensor": self.from_tensor,
             "n_rows": self.n_rows,
+            "first_size": self.first_size,
         }
 
     @classmethod
@@ -128,7 +193,7 @@ class Encoder:
             IdMap(pd.RangeIndex(len(rows)) if ids is None else as_index(ids), np.array(rows))
             for ids, rows in zip(state["ids"], state["rows"], strict=True)
         )
-        return cls(maps, state["names"], state["from_tensor"], state["n_rows"])
+        return cls(maps, state["names"], state["from_tensor"], state["n_rows"], state["first_size"])
 
 
 def find_mode(mode: Any, order: int, names: tuple[Hashable, ...] | None, parameter: str) -> int:

@@ -20,7 +20,13 @@ class Targets:
     classes: Array | None = None
 
 
-_LINKS = Targets("bernoulli", None, np.array([0, 1]))
+_LINK_LOSSES = ("auto", "bernoulli", "softmax")
+
+
+def _links(loss: str) -> Targets:
+    return (
+        Targets(loss, None) if loss == "softmax" else Targets("bernoulli", None, np.array([0, 1]))
+    )
 
 
 def read_y(y: Any) -> Array:
@@ -102,6 +108,11 @@ def _labels(values: Array, source: str) -> Targets:
 
 
 def _resolve(values: Array, loss: str, source: str) -> Targets:
+    if loss == "softmax":
+        raise ValueError(
+            f"loss='softmax' ranks links, but {source} holds values. Pass only the links: a table "
+            "with y=None, or a tensor of ones. Their strengths can be sample_weight."
+        )
     if loss == "auto":
         if values.dtype.kind in "biuf":
             binary = ((values == 0) | (values == 1)).all()
@@ -117,10 +128,10 @@ def _resolve(values: Array, loss: str, source: str) -> Targets:
 
 
 def _tensor_targets(values: Array, loss: str) -> Targets:
-    if loss in ("auto", "bernoulli") and are_counts(values):
+    if loss in _LINK_LOSSES and are_counts(values):
         ones = np.count_nonzero(values == 1)
-        if loss == "bernoulli" or ones == len(values):
-            return _LINKS
+        if loss != "auto" or ones == len(values):
+            return _links(loss)
         if 2 * ones > len(values):
             raise ValueError(
                 f"X holds counts of which {ones / len(values):.1%} are 1, like an event log whose "
@@ -147,6 +158,13 @@ def _read_weights(sample_weight: Any) -> Array | None:
     if not weights.any():
         raise ValueError("Every sample_weight is zero, so there is nothing to learn from.")
     return weights
+
+
+def weight_unit(sample_weight: Any) -> float:
+    """Return the weight that `align` scales to 1, so that later calls can weigh alike."""
+    if (weights := _read_weights(sample_weight)) is None:
+        return 1.0 if sample_weight is None else float(sample_weight)
+    return float(weights.max() * np.mean(weights[weights > 0] / weights.max()))
 
 
 def align(
@@ -187,17 +205,26 @@ def align(
 
 
 def read_training(
-    X: Any, y: Any, sample_weight: Any, loss: str
+    X: Any, y: Any, sample_weight: Any, loss: str, classes: Any = None
 ) -> tuple[Entries, Targets, Array | None]:
-    """Read the arguments of ``fit``, and resolve the loss."""
+    """Read the arguments of ``fit``, and resolve the loss. ``classes`` may list both labels."""
     X = as_container(X)
+    if classes is not None and (y is not None or is_tensor(X)):
+        if loss not in ("auto", "bernoulli"):
+            raise ValueError(f"classes lists labels, but loss={loss!r} has none.")
+        classes, source = _labels(read_y(classes), "classes").classes, "X" if is_tensor(X) else "y"
+        entries, values, weights = align(
+            read_entries(X), None if is_tensor(X) else read_y(y), sample_weight
+        )
+        assert values is not None
+        return entries, Targets("bernoulli", as_binary(values, classes, source), classes), weights
     if is_tensor(X):
         entries, values, weights = align(read_entries(X), None, sample_weight)
         assert values is not None
         return entries, _tensor_targets(values, loss), weights
     weights = _read_weights(sample_weight)
     if y is None:
-        if loss not in ("auto", "bernoulli"):
+        if loss not in _LINK_LOSSES:
             raise ValueError(
                 f"loss={loss!r} on a table requires y to be passed, but the target y is None."
             )
@@ -207,4 +234,4 @@ def read_training(
         if loss == "bernoulli" and len(y):
             _labels(y[weights > 0] if weights is not None and len(weights) == len(y) else y, "y")
     entries, values, weights = align(read_entries(X), y, weights)
-    return entries, _LINKS if values is None else _resolve(values, loss, "y"), weights
+    return entries, _links(loss) if values is None else _resolve(values, loss, "y"), weights

@@ -12,18 +12,23 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from ..entries.columns import Array, Column, read_column
-from ..entries.encoding import UNSEEN, Encoder, find_mode
+from ..entries.encoding import UNSEEN, Encoder
 from ..entries.reading import Entries
-from ..entries.targets import read_training
+from ..entries.targets import Targets, read_training, weight_unit
 from ..models.interaction import Interaction
 from ..training.batches import Observations
-from ..training.fold_in import fold_in
+from ..training.fold_in import fold_in, with_new_rows
+from ..training.further import train_further
 from ..training.loop import train
 from ..training.model import Model
+from ..training.settings import History
 from ..training.start import WarmStart
 from . import scoring
-from .fitted import Fitted, or_cold, per_fit, warn_if_mostly_unseen
+from .fitted import Fitted, or_cold, per_fit
+from .imputing import ImputingMixin
 from .parameters import Parameters
+from .ranking import RankingMixin
+from .updating import UpdatingMixin
 
 FORMAT_VERSION = 1
 
@@ -36,7 +41,8 @@ def _has_margins(estimator: "BaseDecomposer") -> bool:
     # An unfitted classifier shows only `predict_proba`. If it showed both methods, one of
     # scikit-learn's checks would ignore the `categorical` tag and fit it on fractional ids.
     is_unfitted_classifier = estimator.loss == "bernoulli" and not estimator.__sklearn_is_fitted__()
-    return _may_classify(estimator) and not is_unfitted_classifier
+    has_margins = _may_classify(estimator) or estimator._resolved_loss() == "softmax"
+    return has_margins and not is_unfitted_classifier
 
 
 _if_classifier: Callable[[Any], Any] = available_if(_may_classify)
@@ -44,7 +50,9 @@ _if_has_margins: Callable[[Any], Any] = available_if(_has_margins)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class BaseDecomposer(Parameters, TransformerMixin, BaseEstimator):
+class BaseDecomposer(
+    Parameters, UpdatingMixin, RankingMixin, ImputingMixin, TransformerMixin, BaseEstimator
+):
     """Embeddings, an interaction and a likelihood. A subclass names its interaction."""
 
     _interaction_class: ClassVar[type[Interaction]]
@@ -70,8 +78,11 @@ class BaseDecomposer(Parameters, TransformerMixin, BaseEstimator):
         -------
         self
         """
+        return self._fit(X, y, sample_weight)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         self._check_parameters()
-        entries, targets, weights = read_training(X, y, sample_weight, self.loss)
+        entries, targets, weights = read_training(X, y, sample_weight, self.loss, classes)
         encoder, rows = Encoder.fit(entries)
         interaction = self._interaction_class(
             encoder.order, int(self.rank), **self._interaction_options(targets.values is None)
@@ -83,8 +94,8 @@ class BaseDecomposer(Parameters, TransformerMixin, BaseEstimator):
         for name in ("classes_", "feature_names_in_"):
             self.__dict__.pop(name, None)
         self._fitted = Fitted(encoder, model)
+        self._weight_unit, self._early = weight_unit(sample_weight), None
         self.loss_ = targets.loss
-        self.intercept_ = float(model.likelihood.raw(model.weights[:1].astype(np.float64))[0])
         self.n_iter_ = len(history.losses)
         self.loss_curve_ = history.losses
         self.validation_scores_ = history.validation_scores or None
@@ -117,29 +128,38 @@ class BaseDecomposer(Parameters, TransformerMixin, BaseEstimator):
             sources[id_map.rows[seen]] = old.lookup(mode, ids, strict=False)
         return WarmStart(old.model, sources)
 
-    def _read(self, X: Any) -> Entries:
-        check_is_fitted(self)
-        return self._fitted.read(X, type(self).__name__)
+    def _with_new_rows(self, encoder: Encoder, mode: int, data: Observations) -> Model:
+        return with_new_rows(self._fitted.model, encoder.pools, mode, data)
 
-    @property
-    def _strict(self) -> bool:
-        return self.handle_unknown == "error"
+    def _same_interaction(self, encoder: Encoder) -> Interaction:
+        self._check_parameters()
+        model = self._fitted.model
+        options = self._interaction_options(model.links is not None)
+        interaction = self._interaction_class(encoder.order, int(self.rank), **options)
+        if interaction.structure() != model.interaction.structure():
+            raise ValueError(
+                "partial_fit needs the rank and layer sizes of the previous fit. Call fit to "
+                "change them."
+            )
+        return interaction
+
+    def _trained_further(self, encoder: Encoder, data: Observations) -> tuple[Model, History]:
+        settings = self._settings(encoder, self._same_interaction(encoder))
+        return train_further(self._fitted.model, encoder.pools, data, settings)
+
+    def _trained_anew(
+        self, encoder: Encoder, targets: Targets, rows: Array, weights: Array | None
+    ) -> tuple[Model, History]:
+        interaction = self._same_interaction(encoder)
+        settings = self._settings(encoder, interaction)
+        return train(interaction, targets, rows, weights, encoder.pools, settings, None)
 
     def _raw_scores(self, X: Any) -> Array:
-        entries = self._read(X)
-        if self._fitted.has_other_slices(entries):
-            raise ValueError(
-                f"X has shape {entries.shape}, but mode 0 was fitted with size "
-                f"{len(self._fitted.encoder.maps[0].ids)}. To predict for fitted entities, keep "
-                "the shape, as split_entries does. For new slices, use transform or score."
-            )
-        rows = self._fitted.encode(entries, self._strict)
-        warn_if_mostly_unseen(entries, rows)
-        model = self._fitted.model
-        return model.likelihood.raw(model.scores(or_cold(rows)))
+        rows, model = self._rows_to_predict(X), self._fitted.model
+        return model.likelihood.raw(model.scores(rows))
 
     def predict(self, X: Any) -> Array:
-        """Predict a label, a value or a rate for each entry.
+        """Predict a label, a value or a rate for each entry; under softmax loss, a score.
 
         Parameters
         ----------
@@ -153,11 +173,11 @@ class BaseDecomposer(Parameters, TransformerMixin, BaseEstimator):
         scores = self._raw_scores(X)
         if self.loss_ == "bernoulli":
             return self.classes_[(scores > 0).astype(np.intp)]
-        return self._fitted.model.likelihood.mean(scores)
+        return scores if self.loss_ == "softmax" else self._fitted.model.likelihood.mean(scores)
 
     @_if_has_margins
     def decision_function(self, X: Any) -> Array:
-        """Return the log-odds of ``classes_[1]`` for each entry, under Bernoulli loss."""
+        """Return each entry's log-odds of ``classes_[1]``, or under softmax loss its score."""
         return self._raw_scores(X)
 
     @_if_classifier
@@ -243,11 +263,9 @@ class BaseDecomposer(Parameters, TransformerMixin, BaseEstimator):
         -------
         ndarray of shape (n_ids, rank)
         """
-        check_is_fitted(self)
-        encoder = self._fitted.encoder
-        k = find_mode(mode, encoder.order, encoder.names, "mode")
+        k = self._mode(mode)
         if ids is None:
-            return self._present(k, self._rows(k, encoder.maps[k].rows))
+            return self._present(k, self._rows(k, self._fitted.encoder.maps[k].rows))
         column = read_column(f"Mode {mode!r}", pd.Series(ids))
         return self._present(k, self._rows(k, self._fitted.lookup(k, column, self._strict)))
 
@@ -291,6 +309,13 @@ class BaseDecomposer(Parameters, TransformerMixin, BaseEstimator):
 
     @property
     @per_fit
+    def intercept_(self) -> float:
+        """The intercept, in the units of the raw score."""
+        model = self._fitted.model
+        return float(model.likelihood.raw(model.weights[:1].astype(np.float64))[0])
+
+    @property
+    @per_fit
     def ids_(self) -> list[Array]:
         """The id of each row of each mode."""
         return [id_map.ids.to_numpy(copy=True) for id_map in self._fitted.encoder.maps]
@@ -310,7 +335,7 @@ class BaseDecomposer(Parameters, TransformerMixin, BaseEstimator):
                 "classifier",
                 ClassifierTags(multi_class=False),
             )
-        elif loss != "auto":
+        elif loss not in ("auto", "softmax"):
             tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
             tags.target_tags.positive_only = loss == "poisson"
         return tags
@@ -321,6 +346,7 @@ class BaseDecomposer(Parameters, TransformerMixin, BaseEstimator):
             state["_fitted"] = {
                 "encoder": fitted.encoder.to_state(),
                 "model": fitted.model.to_state(),
+                "basis": fitted.basis,
             }
         return {"format_version": FORMAT_VERSION, **state}
 
@@ -335,5 +361,6 @@ class BaseDecomposer(Parameters, TransformerMixin, BaseEstimator):
             state["_fitted"] = Fitted(
                 Encoder.from_state(fitted["encoder"]),
                 Model.from_state(fitted["model"], self._interaction_class),
+                fitted["basis"],
             )
         self.__dict__.update(state)

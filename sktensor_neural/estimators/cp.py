@@ -9,20 +9,21 @@ from ..entries.columns import Array
 from ..entries.encoding import UNSEEN
 from ..models.cp import CP
 from .base import BaseDecomposer
+from .contributions import ContributionsMixin
 from .fitted import per_fit
 from .parameters import shared_doc
 
 
 @shared_doc
 @dataclass(kw_only=True, repr=False, eq=False)
-class CPDecomposer(BaseDecomposer):
+class CPDecomposer(ContributionsMixin, BaseDecomposer):
     r"""Decompose a partly observed tensor into rank-one components.
 
     .. math:: s_{i_1 \dots i_K} = b + \sum_{k=1}^K b^{(k)}_{i_k}
               + \sum_{r=1}^R w_r \prod_{k=1}^K U^{(k)}_{i_k r}
 
     Entries absent from ``X`` count as unknown, not as zero. The columns of the factors have
-    unit length, and outside mode 0 they sum to 0 or more.
+    unit length, and outside mode 0 they sum to 0 or more; rows that `fold_in` adds do not count.
 
     Parameters
     ----------
@@ -51,8 +52,10 @@ class CPDecomposer(BaseDecomposer):
         check_choice("solver", self.solver, ["auto", "adam"])
 
     @per_fit
-    def _normal_form(self) -> tuple[Array, Array, Array]:
+    def _basis(self) -> tuple[Array, Array, Array]:
         """Return the components' order, and in that order the weights and each mode's divisors."""
+        if self._fitted.basis:
+            return tuple(self._fitted.basis)
         model, rank = self._fitted.model, self._fitted.model.interaction.rank
         divisors = np.empty((self.n_features_in_, rank))
         for mode, (pool, id_map) in enumerate(
@@ -69,11 +72,14 @@ class CPDecomposer(BaseDecomposer):
         order = np.argsort(-np.abs(weights), kind="stable")
         return order, np.abs(weights[order]), np.where(divisors == 0, 1, divisors)[:, order]
 
+    def _component_order(self) -> Array:
+        return self._basis()[0]
+
     def _present(self, mode: int, rows: Array) -> Array:
-        order, _, divisors = self._normal_form()
+        order, _, divisors = self._basis()
         return np.asarray(rows[:, order] / divisors[mode], order="C")
 
     @property
     def weights_(self) -> Array:
         """The components' weights."""
-        return self._normal_form()[1]
+        return self._basis()[1]

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ..entries.columns import Array, Column
-from ..entries.encoding import UNSEEN, Encoder, Rows, with_cold_rows
+from ..entries.columns import Array, Column, read_column
+from ..entries.encoding import UNSEEN, Encoder, Rows, find_mode, with_cold_rows
 from ..entries.reading import Entries, as_container, count_modes, read_entries
 from ..training.model import Model
 
@@ -25,6 +25,7 @@ class Fitted:
 
     encoder: Encoder
     model: Model
+    basis: Any = None  # how rows are presented, if `fold_in` has frozen that
     derived: dict[str, Any] = field(default_factory=dict)  # see `per_fit`; never saved
 
     def read(self, X: Any, owner: str) -> Entries:
@@ -39,11 +40,24 @@ class Fitted:
         self.encoder.check_names(entries)
         return entries
 
+    def read_column(self, mode: int, title: str, values: Any) -> Column:
+        """Read one mode's column of a table."""
+        return read_column(title, values)
+
     def has_other_slices(self, entries: Entries) -> bool:
-        """Say whether this is a tensor whose number of slices is not the fitted tensor's."""
+        """Say whether this is a tensor whose number of slices the model has never had."""
         if entries.shape is None or not self.encoder.from_tensor:
             return False
-        return entries.shape[0] != len(self.encoder.maps[0].ids)
+        return not self.encoder.first_size <= entries.shape[0] <= len(self.encoder.maps[0].ids)
+
+    def check_slices(self, entries: Entries) -> None:
+        """Refuse a tensor whose slices cannot be the fitted entities."""
+        if self.has_other_slices(entries):
+            raise ValueError(
+                f"X has shape {entries.shape}, but mode 0 was fitted with size "
+                f"{len(self.encoder.maps[0].ids)}. To predict for fitted entities, keep the shape, "
+                "as split_entries does. For new slices, use transform, score or fold_in."
+            )
 
     def lookup(self, mode: int, column: Column, strict: bool) -> Rows:
         """Return the rows of some ids, or `UNSEEN`, which raises if ``strict``."""
@@ -63,6 +77,44 @@ class Fitted:
             kept = mode < first_mode
             rows[:, mode] = np.asarray(column.codes) if kept else self.lookup(mode, column, strict)
         return rows
+
+
+class FittedMixin:
+    """What the methods of a fitted estimator share."""
+
+    _fitted: Fitted
+    handle_unknown: str
+
+    @property
+    def _strict(self) -> bool:
+        return self.handle_unknown == "error"
+
+    def _read(self, X: Any) -> Entries:
+        check_is_fitted(self)
+        return self._fitted.read(X, type(self).__name__)
+
+    def _mode(self, mode: Any) -> int:
+        check_is_fitted(self)
+        return find_mode(mode, self._fitted.encoder.order, self._fitted.encoder.names, "mode")
+
+    def _rows_to_predict(self, X: Any) -> Rows:
+        entries = self._read(X)
+        self._fitted.check_slices(entries)
+        rows = self._fitted.encode(entries, self._strict)
+        warn_if_mostly_unseen(entries, rows, stacklevel=5)
+        return or_cold(rows)
+
+
+def decomposer_of(estimator: Any) -> Any:
+    """Return a fitted decomposer, given it or a search that has refitted it."""
+    estimator = getattr(estimator, "best_estimator_", estimator)
+    if not isinstance(estimator, FittedMixin):
+        raise TypeError(
+            f"Expected a fitted decomposer or a fitted search over one, but got a "
+            f"{type(estimator).__name__}. From a Pipeline, take its step: pipeline[0]."
+        )
+    check_is_fitted(estimator)
+    return estimator
 
 
 def per_fit(compute: Callable[[Any], _T]) -> Callable[[Any], _T]:
@@ -85,7 +137,9 @@ def or_cold(rows: Rows) -> Rows:
     return rows if rows.min(initial=0) != UNSEEN else with_cold_rows(rows, rows != UNSEEN)
 
 
-def warn_if_mostly_unseen(entries: Entries, rows: Array, least: int = _LEAST_ROWS_TO_WARN) -> None:
+def warn_if_mostly_unseen(
+    entries: Entries, rows: Array, least: int = _LEAST_ROWS_TO_WARN, stacklevel: int = 4
+) -> None:
     """Warn when most entries have an unseen id, which usually comes of how they were split."""
     if len(rows) < least or 2 * np.count_nonzero(unseen := rows == UNSEEN) <= len(rows):
         return
@@ -95,5 +149,5 @@ def warn_if_mostly_unseen(entries: Entries, rows: Array, least: int = _LEAST_ROW
             f"{share:.0%} of the rows have an id with no training entry, and get cold-start "
             f"predictions. {column.title} has the most. If the entries are sorted, shuffle the "
             "folds, as in KFold(shuffle=True); if it holds timestamps, bin them.",
-            stacklevel=4,
+            stacklevel=stacklevel,
         )

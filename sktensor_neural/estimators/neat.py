@@ -9,6 +9,7 @@ import numpy as np
 from ..checks import check_choice, check_integer, check_real, is_auto, refuse
 from ..models.neat import NeAT
 from .base import BaseDecomposer
+from .contributions import ContributionsMixin
 from .parameters import Auto, shared_doc
 
 _LINK_DROPOUT = 0.2
@@ -16,7 +17,7 @@ _LINK_DROPOUT = 0.2
 
 @shared_doc
 @dataclass(kw_only=True, repr=False, eq=False)
-class NeATDecomposer(BaseDecomposer):
+class NeATDecomposer(ContributionsMixin, BaseDecomposer):
     r"""Decompose a partly observed tensor into components that are small neural networks.
 
     .. math:: s_{i_1 \dots i_K} = b + \sum_{k=1}^K b^{(k)}_{i_k}

@@ -16,9 +16,10 @@ from ..training.settings import Settings
 Auto = Literal["auto"]
 _Class = TypeVar("_Class", bound=type)
 
-_SHARED_DOC = """loss : {"auto", "bernoulli", "gaussian", "poisson"}, default="auto"
+_SHARED_DOC = """loss : {"auto", "bernoulli", "gaussian", "poisson", "softmax"}, default="auto"
         "auto" is Bernoulli for links, 0/1 values, booleans or two non-numeric labels, and
-        Gaussian otherwise.
+        Gaussian otherwise. "softmax" ranks each link above its non-links, and gives scores but no
+        probabilities.
     fit_bias : bool or "auto", default="auto"
         Whether to add an intercept and a bias per id. "auto" fits them, and leaves the biases
         out if held-out entries are predicted as well without.

@@ -28,6 +28,8 @@ def observed_values(
 ) -> Array | None:
     """Convert held-out values as the fitted loss reads them. Links give None."""
     source = "y" if entries.shape is None else "X"
+    if model.likelihood.name == "softmax":
+        classes = np.array([0, 1])
     if classes is None:
         if values is None:
             raise ValueError("Scoring a table needs its values, but y is None.")
@@ -39,7 +41,7 @@ def observed_values(
 
 def _metric(model: Model, scores: Array, values: Array, weights: Array | None) -> float:
     likelihood = model.likelihood
-    if likelihood.name == "bernoulli":
+    if likelihood.name in ("bernoulli", "softmax"):
         return float(roc_auc_score(values, scores, sample_weight=weights))
     means = likelihood.mean(likelihood.raw(scores))
     if likelihood.name == "gaussian":
@@ -69,6 +71,13 @@ def _add_non_links(
     return cells.reshape(-1, links.shape[1]), *even_odds(found, weights)
 
 
+def _misfit(model: Model, rows: Rows, targets: Array) -> float:
+    scores = model.scores(rows)
+    if model.likelihood.name == "softmax":  # an entry has no loss of its own; this is a perplexity
+        return float(np.exp(np.clip(-((2 * targets - 1) * scores).mean(), -600, 600)))
+    return float(model.likelihood.half_deviance(scores, targets).mean())
+
+
 def _are_fitted_slices(model: Model, data: Observations) -> bool:
     """Say whether the fitted mode-0 rows explain the entries clearly better than shuffled ones."""
     rng = np.random.default_rng(_SEED)
@@ -79,7 +88,7 @@ def _are_fitted_slices(model: Model, data: Observations) -> bool:
         # Each slice takes the row of the next one round a random cycle, so none keeps its own.
         cycle = rng.permutation(len(slices))
         rows[:, 0] = slices[np.roll(cycle, bool(shuffle))[np.argsort(cycle)]][places]
-        losses.append(model.likelihood.half_deviance(model.scores(rows), data.targets).mean())
+        losses.append(_misfit(model, rows, data.targets))
     own, shuffled = losses[0], np.array(losses[1:])
     if len(slices) == 1:  # one slice is no fold of a cross-validation
         return True

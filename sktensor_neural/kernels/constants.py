@@ -17,11 +17,14 @@ FISHER = 2  # what one unit of evidence adds to the precision
 STEP = 3  # the multiple of the learning rate; 0 freezes a column
 PULL = 4  # the L2 strength: the precision, times the dispersion
 
+# Planes of `anchors`, (rows, 2, width), which stand in for MEAN and PULL unless there are none.
+CENTRE, GRIP = range(2)
+
 # Scales a uniform int32 to unit variance.
 UNIT_NOISE = 3**0.5 / 2**31
 
 # Losses. LINEAR is the score itself, whose gradient is the Jacobian.
-BERNOULLI, GAUSSIAN, POISSON, LINEAR = range(4)
+BERNOULLI, GAUSSIAN, POISSON, LINEAR, SOFTMAX = range(5)
 # Once a rate is this many times (its target + 1), in units of the mean count, the Poisson loss
 # goes on as a straight line. One wild score would otherwise swamp Adam's moments.
 MAX_OVERSHOOT = 100.0

@@ -6,9 +6,11 @@ from torch import Tensor
 from .constants import (
     BETA1,
     BETA2,
+    CENTRE,
     EPSILON,
     EVIDENCE,
     FISHER,
+    GRIP,
     MASS,
     MEAN,
     PRECISION,
@@ -62,6 +64,7 @@ def update_rows(
     moments: Tensor,
     stats: Tensor,
     columns: Tensor,
+    anchors: Tensor,
     rows: Tensor,
     modes: Tensor,
     gradients: Tensor,
@@ -74,7 +77,10 @@ def update_rows(
         columns[:, modes],
     )
     mass = stat[:, MASS] * ROW_BETA2 + (1 - ROW_BETA2)
-    gradients = gradients + (value - column[MEAN]) * column[PULL] * stat[:, PRIOR_SHARE]
+    centre, grip = column[MEAN], column[PULL]
+    if len(anchors):
+        centre, grip = anchors[rows, CENTRE], anchors[rows, GRIP]
+    gradients = gradients + (value - centre) * grip * stat[:, PRIOR_SHARE]
     direction = _adam(gradients, moment[:, 0], moment[:, 1], ROW_BETA2, mass)
     table[rows] = value - schedule[0] * stat[:, STRIDE] * column[STEP] * direction
     moments[rows] = moment

@@ -7,9 +7,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ..kernels.cpu import ranking
 from ..kernels.cpu.cp import CPKernel
 from ..kernels.cpu.simd import LANES, padded
-from .interaction import Fused, Interaction
+from .interaction import Fused, Interaction, Split
 
 
 class CP(Interaction):
@@ -22,10 +23,13 @@ class CP(Interaction):
         self.weights = nn.Parameter(torch.zeros(rank, dtype=torch.float32, device="cpu"))
 
     def forward(self, rows: Tensor, keys: Tensor | None = None) -> Tensor:
+        return self.components(rows).sum(1)
+
+    def components(self, rows: Tensor, keys: Tensor | None = None) -> Tensor:
         product: Tensor = self.weights
         for mode in range(self.order):
             product = product * rows[:, mode]
-        return product.sum(1)
+        return product
 
     def initial_means(self, rng: np.random.Generator) -> NDArray[Any]:
         # Rows near 0 in three or more modes get almost no gradient. So each component starts as
@@ -45,3 +49,6 @@ class CP(Interaction):
     def fused(self, training: bool) -> Fused:
         size = padded(self.rank)
         return Fused(CPKernel(size), LANES + np.arange(self.rank), LANES + size)
+
+    def split(self, weights: NDArray[Any], mode: int) -> Split:
+        return Split(ranking.products, (), lambda rows: weights * rows.prod(axis=1))

@@ -1,5 +1,6 @@
 """The interface of an interaction."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +18,20 @@ class Fused(NamedTuple):
     size: int  # the length of its weight vector, whose first `LANES` are the intercept's
 
 
+class Split(NamedTuple):
+    """An interaction as a function of one mode's row, once the other rows are given."""
+
+    kernel: Any  # one of the scoring kernels of `kernels.cpu.ranking`
+    weights: tuple[NDArray[Any], ...]  # its first arguments
+    terms: Callable[[NDArray[Any]], NDArray[Any]]  # its next, from (queries, order - 1, rank) rows
+
+
 class Interaction(nn.Module):
     """Map the rows of an entry to one number.
 
     A subclass defines `forward` and `initial_weights`. The output must be
     proportional to its last parameter. Training, fold-in and every loss then work, on any
-    device. `fused` is optional.
+    device. `fused` and `split` are optional, and only add speed.
     """
 
     # Rows have a prior of unit variance, and so take longer steps than weights do.
@@ -39,6 +48,10 @@ class Interaction(nn.Module):
 
     def forward(self, rows: Tensor, keys: Tensor | None = None) -> Tensor:
         """Score ``rows``, ``(entries, order, rank)``. With ``keys``, apply dropout."""
+        raise NotImplementedError
+
+    def components(self, rows: Tensor, keys: Tensor | None = None) -> Tensor:
+        """Return the terms that `forward` adds up, ``(entries, rank)``, if it is such a sum."""
         raise NotImplementedError
 
     def initial_means(self, rng: np.random.Generator) -> NDArray[Any]:
@@ -60,6 +73,10 @@ class Interaction(nn.Module):
 
     def fused(self, training: bool) -> Fused | None:
         """Return the CPU kernel for these settings, if there is one."""
+        return None
+
+    def split(self, weights: NDArray[Any], mode: int) -> Split | None:
+        """Return the CPU kernel that scores all of a mode's rows at once, if there is one."""
         return None
 
 

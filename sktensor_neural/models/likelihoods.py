@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import expit, xlogy
+from scipy.special import expit, log_softmax, softmax, xlogy
 from torch import Tensor
 
 from ..kernels import constants
@@ -23,6 +23,7 @@ class Likelihood:
 
     offset: float = 0.0
     scale: float = 1.0
+    group: int = 1  # the consecutive entries whose loss is one term
 
     name: ClassVar[str]
     code: ClassVar[int]  # the kernels' name for it
@@ -41,8 +42,7 @@ class Likelihood:
         """Convert standard scores to the data's units."""
         return self.offset + self.scale * scores
 
-    @staticmethod
-    def mean(scores: Floats) -> Floats:
+    def mean(self, scores: Floats) -> Floats:
         """Apply the inverse link."""
         raise NotImplementedError
 
@@ -56,8 +56,7 @@ class Likelihood:
         """Return the loss's second derivative in the score. The first is ``mean - target``."""
         raise NotImplementedError
 
-    @staticmethod
-    def loss(scores: Tensor, targets: Tensor) -> Tensor:
+    def loss(self, scores: Tensor, targets: Tensor) -> Tensor:
         """Return half the deviance plus `floor`, per entry."""
         raise NotImplementedError
 
@@ -76,8 +75,7 @@ class Bernoulli(Likelihood):
 
     name, code, has_dispersion = "bernoulli", constants.BERNOULLI, False
 
-    @staticmethod
-    def mean(scores: Floats) -> Floats:
+    def mean(self, scores: Floats) -> Floats:
         return expit(scores)
 
     @staticmethod
@@ -89,14 +87,28 @@ class Bernoulli(Likelihood):
     def curvature(means: Floats) -> Floats:
         return means * (1 - means)
 
-    @staticmethod
-    def loss(scores: Tensor, targets: Tensor) -> Tensor:
+    def loss(self, scores: Tensor, targets: Tensor) -> Tensor:
         return torch.nn.functional.binary_cross_entropy_with_logits(
             scores, targets, reduction="none"
         )
 
     def half_deviance(self, scores: Floats, targets: Floats) -> Floats:
         return np.maximum(scores, 0) + np.log1p(np.exp(-np.abs(scores))) - targets * scores
+
+
+class Softmax(Bernoulli):
+    """A link competes with its non-links, so only differences between their scores count."""
+
+    name, code = "softmax", constants.SOFTMAX
+
+    def mean(self, scores: Floats) -> Floats:
+        return np.asarray(softmax(scores.reshape(-1, self.group), axis=1)).ravel()
+
+    def loss(self, scores: Tensor, targets: Tensor) -> Tensor:
+        return -targets * scores.view(-1, self.group).log_softmax(1).flatten()
+
+    def half_deviance(self, scores: Floats, targets: Floats) -> Floats:
+        return -targets * np.asarray(log_softmax(scores.reshape(-1, self.group), axis=1)).ravel()
 
 
 class Gaussian(Likelihood):
@@ -175,5 +187,5 @@ class Poisson(Likelihood):
 
 
 LIKELIHOODS: dict[str, type[Likelihood]] = {
-    likelihood.name: likelihood for likelihood in (Bernoulli, Gaussian, Poisson)
+    likelihood.name: likelihood for likelihood in (Bernoulli, Gaussian, Poisson, Softmax)
 }

@@ -8,9 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ..kernels.cpu import ranking
 from ..kernels.cpu.neat import NeATKernel
 from ..kernels.cpu.simd import LANES, padded
-from .interaction import Fused, Interaction
+from .interaction import Fused, Interaction, Split
 from .noise import cut, drop, salts
 
 _COMPONENT_STREAM, _UNIT_STREAM = 1, 2
@@ -52,6 +53,9 @@ class NeAT(Interaction):
         self.register_buffer("unit_salts", torch.from_numpy(self._unit_salts))
 
     def forward(self, rows: Tensor, keys: Tensor | None = None) -> Tensor:
+        return self.components(rows, keys).T.sum(0)
+
+    def components(self, rows: Tensor, keys: Tensor | None = None) -> Tensor:
         x = rows.permute(2, 0, 1)
         if self.normalize:
             x = nn.functional.normalize(x, dim=2)
@@ -63,7 +67,7 @@ class NeAT(Interaction):
         components = torch.baddbmm(last[:, -1:], x, last[:, :-1]).squeeze(2)
         if keys is not None and self.dropout:
             components = drop(components, self.salts[0] * keys, self.dropout)
-        return components.sum(0)
+        return components.T
 
     def initial_weights(self, rng: np.random.Generator) -> NDArray[Any]:
         parts = [
@@ -105,3 +109,16 @@ class NeAT(Interaction):
         output = np.concatenate([places[:, -1, :-1], places[:, 0, -1:]], axis=1)
         layout = np.concatenate([places[:, :-1, :-1].ravel(), output.ravel()])
         return Fused(net, layout, LANES + int(np.prod(shape)))
+
+    def split(self, weights: NDArray[Any], mode: int) -> Split | None:
+        if len(self.hidden) != 1 or self.normalize:
+            return None
+        first, last = np.split(weights, [self.layers[0].numel()])
+        first, gains = first.reshape(self.layers[0].shape), last.reshape(self.rank, -1)[:, :-1]
+        others, biases = -np.delete(first[:, :-1], mode, axis=1), first[:, -1]
+        # relu(w x + c) is max(w x, -c) + c, and c is the same for all of a query's candidates.
+        return Split(
+            ranking.hinges,
+            (first[:, mode].copy(), gains.copy()),
+            lambda rows: np.einsum("qkr,rku->qru", rows, others) - biases,
+        )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..kernels.cpu import sampling
 from ..kernels.cpu.launch import count_parts
 from ..models.likelihoods import Likelihood
-from .links import Links, even_odds
+from .links import Links
 
 # Entries prepared at a time: enough to hide Python's overhead, few enough to stay in cache.
 _BLOCK = 1 << 16
@@ -109,10 +109,12 @@ class Batches:
         self.sampler = None
         if links:
             self.sampler = links.sampler(self.pools)
-            for pool, rate in zip(self.pools, self.sampler.redraw_rates(), strict=True):
+            for mode, rate in enumerate(self.sampler.redraw_rates()):
+                pool = self.sampler.pools[mode]
                 drawn = rate * links.chances(pool)
                 counts[pool] += n * links.n_negatives * drawn
-                self.evidence[pool] = self.evidence[pool] * (2 - rate) + self.weight * drawn
+                self.evidence[self.pools[mode]] *= 2 - rate
+                self.evidence[pool] += self.weight * drawn
             self.weight *= 2
         self.touches = np.maximum(self.steps * (1 - (1 - 1 / self.steps) ** counts), 1)
 
@@ -120,11 +122,12 @@ class Batches:
         """Add non-links, weights and keys to some entries."""
         keys = np.empty((len(counters), self.group), np.int32)
         sampling.entry_keys(seed, counters, keys)
-        if self.sampler is None:
+        if self.sampler is None or self.links is None:
             weights = np.ones(len(counters), np.float32) if data.weights is None else data.weights
             return Batch(data.rows, data.targets, weights, keys.ravel())
         cells, found = self.sampler.draw(data.rows, self.group - 1, seed ^ 1, counters)
-        return Batch(cells.reshape(keys.size, -1), *even_odds(found, data.weights), keys.ravel())
+        targets, weights = self.links.weigh(found, data.weights)
+        return Batch(cells.reshape(keys.size, -1), targets, weights, keys.ravel())
 
     def fixed(self, data: Observations) -> Batch:
         """Expand all of ``data``, with non-links that no epoch shares."""

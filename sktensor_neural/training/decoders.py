@@ -11,7 +11,7 @@ from torch import Tensor
 from ..kernels.constants import LINEAR
 from ..kernels.cpu import fused
 from ..kernels.cpu.launch import count_parts
-from ..kernels.cpu.simd import aligned_zeros
+from ..kernels.cpu.simd import aligned_zeros, padded
 from ..models.interaction import Fused, Interaction, raw_scores, row_width
 
 Array = NDArray[Any]
@@ -30,6 +30,9 @@ class Decoder(Protocol):
 
     def jacobian(self, table: Array, rows: Array) -> tuple[Array, Array]:
         """Return the scores and their derivatives in the rows, ``(entries, modes, width)``."""
+
+    def components(self, table: Array, rows: Array) -> Array:
+        """Return each component's term of the interaction, ``(entries, rank)`` float64."""
 
     def load(self, weights: Array) -> None:
         """Take the intercept and the interaction's parameters."""
@@ -78,9 +81,15 @@ class FusedDecoder:
         no_noise = (False, table, tiles, keys.reshape(1, n))
         batch = (rows, ones, ones, keys)
         scratch = (aligned_zeros((parts, len(self._dense))), np.zeros(parts))
-        model = (self._net, self._rank, LINEAR, self._dense, table)
+        model = (self._net, self._rank, LINEAR, 1, self._dense, table)
         fused.gradient(parts, *model, *no_noise, *batch, tiles, out, ones.copy(), dz, *scratch)
         return out, dz
+
+    def components(self, table: Array, rows: Array) -> Array:
+        parts, tiles, keys, _ = self._buffers(len(rows))
+        out = np.empty((len(rows), padded(self._rank)))
+        fused.components(parts, self._net, self._dense, table, rows, keys, tiles, out)
+        return out[:, : self._rank]
 
 
 class EagerDecoder:
@@ -112,3 +121,10 @@ class EagerDecoder:
     def jacobian(self, table: Array, rows: Array) -> tuple[Array, Array]:
         dz = aligned_zeros((*rows.shape, table.shape[1]))
         return self._run(table, rows, dz), dz
+
+    def components(self, table: Array, rows: Array) -> Array:
+        out = np.empty((len(rows), self._module.rank))
+        for start in range(0, len(rows), _EAGER_CHUNK):
+            z = torch.from_numpy(table[rows[start : start + _EAGER_CHUNK], : out.shape[1]])
+            out[start : start + _EAGER_CHUNK] = self._module.components(z.double()).detach().numpy()
+        return out

@@ -40,6 +40,7 @@ class State:
     moments: Any
     stats: Any
     columns: Any
+    anchors: Any
     dense: Any
     dense_moments: Any
     dense_penalty: Any
@@ -72,6 +73,7 @@ class TorchEngine:
             moments=aligned_zeros((n, 2, width)),
             stats=aligned_zeros((n, 4)),
             columns=aligned_zeros((5, interaction.order, width)),
+            anchors=aligned_zeros((0, 2, width)),
             dense=aligned_zeros((size,)),
             dense_moments=aligned_zeros((2, size)),
             dense_penalty=aligned_zeros((size,)),
@@ -132,7 +134,7 @@ class TorchEngine:
         s, z = self.state, self._gather(batch)
         loss, dz, gradient = self._differentiate(z, batch, s.dense)
         distinct = eager.sum_by_row(batch.rows, batch.weights, dz)
-        eager.update_rows(s.schedule, s.table, s.moments, s.stats, s.columns, *distinct)
+        eager.update_rows(s.schedule, s.table, s.moments, s.stats, s.columns, s.anchors, *distinct)
         eager.update_dense(
             s.schedule, s.dense, s.dense_moments, gradient, s.dense_penalty, s.dense_steps
         )
@@ -180,7 +182,7 @@ class CpuEngine(TorchEngine):
         s = self.state
         loss, dz, gradients = self._gradient(batch)
         rows.sum_by_row(self._parts, batch.rows, batch.weights, dz, self._seen, self._distinct)
-        sparse = (s.table, s.moments, s.stats, s.columns, self._distinct, dz)
+        sparse = (s.table, s.moments, s.stats, s.columns, s.anchors, self._distinct, dz)
         dense = (s.dense, s.dense_moments, gradients, s.dense_penalty, s.dense_steps)
         rows.update(self._parts, s.schedule, *sparse, *dense)
         return loss
@@ -192,12 +194,13 @@ class FusedEngine(CpuEngine):
     def _lay_out(self, n_weights: int) -> tuple[Array, int]:
         kernel = self._module.fused(training=True)
         assert kernel is not None
-        self._model = (kernel.net, self._module.rank, self._likelihood.code)
+        self._model = (kernel.net, self._module.rank, self._likelihood.code, self._likelihood.group)
         return np.append(0, kernel.layout), kernel.size
 
     def _allocate(self, size: int) -> None:
         super()._allocate(size)
-        tiles = aligned_zeros((self._parts * fused.TILE, *self._salts.shape))
+        tile = max(fused.TILE, self._likelihood.group)
+        tiles = aligned_zeros((self._parts * tile, *self._salts.shape))
         self._scratch = (tiles, aligned_zeros((size,), np.float64), aligned_zeros((size,)))
         self._dz = aligned_zeros((size, *self._salts.shape))
         self._gradients = aligned_zeros((self._chunks, len(self.state.dense)))

@@ -1,4 +1,4 @@
-"""Fit rows for new slices along mode 0, with everything else frozen.
+"""Fit rows for new slices along one mode, with everything else frozen.
 
 Each slice gets the most probable row under a Gaussian prior that matches the fitted rows, found
 by damped Gauss-Newton steps. Its non-links, its damping and its stopping are its own, so the
@@ -6,6 +6,7 @@ result depends on neither the other slices nor their order.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,14 @@ _FIRST_DAMPING, _LEAST_DAMPING = 0.5, 1e-5
 # Floats held at a time for the Hessians, and for the Jacobian.
 _HESSIAN_BUDGET, _JACOBIAN_BUDGET = 1 << 21, 1 << 20
 _GROUP_ENTRIES = 1 << 18
-_PRIOR_ROWS = 4096
+_PRIOR_ROWS = 2048
 _NON_LINKS = 128  # per slice, within limits per link
+_LEAST_RIVALS = 8  # per link, under softmax
+_POOL = 1 << 14  # the most rows of a mode that non-links are drawn from
+
+
+def _thinned(pool: Array, most: int) -> Array:
+    return pool[:: -(-len(pool) // most)]
 
 
 def _row_prior(rows: Array) -> tuple[Array, Array]:
@@ -38,46 +45,57 @@ def _row_prior(rows: Array) -> tuple[Array, Array]:
 
     Correlations are shrunk as if there were a tenth more rows that had none.
     """
-    rows = rows.astype(np.float64)
-    mean = rows.mean(axis=0)
-    n, size = rows.shape
-    scatter = np.einsum("ni,nj->ij", rows - mean, rows - mean)
+    mean = rows.mean(axis=0, dtype=np.float64)
+    (n, size), offsets = rows.shape, rows - mean
+    scatter = np.einsum("ni,nj->ij", offsets, offsets)
     variances = np.diag(scatter) / n + 1e-10
     extra = 1 + 0.1 * (size + n)
     return mean, np.linalg.inv((scatter + np.diag(extra * variances)) / (n + extra))
 
 
-def _with_non_links(links: Links, pools: Sequence[Array], data: Observations) -> Observations:
-    """Add each slice's non-links, at even odds. Small slices get more per link."""
-    sizes = np.bincount(data.rows[:, 0])[data.rows[:, 0]]
+def _with_non_links(
+    links: Links, pools: Sequence[Array], mode: int, data: Observations, group: int
+) -> Observations:
+    """Add each slice's non-links: ``group - 1`` after each link, or else at even odds."""
+    pools = [_thinned(pool, 1 if k == mode else _POOL) for k, pool in enumerate(pools)]
+    sampler = NonLinkSampler(LinkSet.of(data.rows), pools, links.negative_modes, mode, links.copies)
+    seeds = hash_cells(np.delete(data.rows, mode, axis=1)).view(np.int64)
+    if group > 1:
+        cells, found = sampler.draw(data.rows, group - 1, 0, seeds)
+        return Observations(cells.reshape(found.size, -1), *links.weigh(found, data.weights))
+    # Small slices get more per link.
+    sizes = np.unique(data.rows[:, mode], return_counts=True)[1]
+    sizes = sizes.repeat(sizes)
     repeats = np.clip(_NON_LINKS // sizes, 2, 32)
     source = np.repeat(np.arange(len(sizes)), repeats)
     copy = np.arange(len(source)) - (np.cumsum(repeats) - repeats)[source]
-    counters = hash_cells(data.rows[:, 1:]).view(np.int64)[source] + copy
-    sampler = NonLinkSampler(LinkSet.of(data.rows), pools, links.negative_modes, 0, links.copies)
-    cells, found = (drawn[:, 1] for drawn in sampler.draw(data.rows[source], 1, 0, counters))
+    counters = seeds[source] + copy
+    cells, found = sampler.draw(data.rows[source], 1, 0, counters)
+    cells, found = cells[:, 1], found[:, 1]
     weights = np.ones(len(sizes), np.float32) if data.weights is None else data.weights
     both = Observations(
         np.concatenate([data.rows, cells]),
         np.repeat(np.array([1, 0], np.float32), [len(sizes), len(cells)]),
         np.concatenate([weights, ((weights / repeats)[source] * found).astype(np.float32)]),
     )
-    return both.take(np.argsort(both.rows[:, 0], kind="stable"))
+    return both.take(np.argsort(both.rows[:, mode], kind="stable"))
 
 
 class _Group:
     """Some slices that are solved side by side, over a small table of their own."""
 
-    def __init__(self, model: Model, data: Observations, mean: Array, precision: Array) -> None:
-        self.model, self.mean, self.size = model, mean, len(mean)
-        self.precision = precision * model.dispersion
-        slices, self.ids = pd.factorize(data.rows[:, 0])
-        others, used = pd.factorize(data.rows[:, 1:].ravel())
+    def __init__(
+        self, model: Model, mode: int, data: Observations, mean: Array, precision: Array
+    ) -> None:
+        self.model, self.mode, self.mean, self.size = model, mode, mean, len(mean)
+        self.precision = precision * model.prior.dispersion
+        slices, self.ids = pd.factorize(data.rows[:, mode])
+        others, used = pd.factorize(np.delete(data.rows, mode, axis=1).ravel())
         n = len(self.ids)
         self.table = aligned_zeros((n + len(used), model.table.shape[1]))
         self.table[n:] = model.training_rows(used)
         self.table[:n, : self.size] = mean
-        rows = np.column_stack([slices, n + others.reshape(len(slices), -1)]).astype(np.int32)
+        rows = np.insert(n + others.reshape(len(slices), -1), mode, slices, axis=1).astype(np.int32)
         weights = np.ones(len(rows), np.float32) if data.weights is None else data.weights
         self.data = Observations(rows, data.targets, weights)
 
@@ -96,19 +114,26 @@ class _Group:
             aligned_zeros((len(slices), width, width)),
             aligned_zeros((len(slices), width)),
         )
-        places, losses = np.searchsorted(slices, data.rows[:, 0]), np.empty(len(data.rows))
-        stride = max(1, _JACOBIAN_BUDGET // (width * data.rows.shape[1]))
+        mode, group = self.mode, likelihood.group
+        places, losses = np.searchsorted(slices, data.rows[:, mode]), np.empty(len(data.rows))
+        stride = group * max(1, _JACOBIAN_BUDGET // (group * width * data.rows.shape[1]))
         for start in range(0, len(places), stride):
             chunk = slice(start, start + stride)
             targets, weights = data.targets[chunk], data.weights[chunk]
             scores, jacobian = self.model.decoder.jacobian(self.table, data.rows[chunk])
             losses[chunk] = weights * likelihood.half_deviance(scores, targets)
             means = likelihood.mean(scores)
-            terms = (weights * (means - targets), weights * likelihood.curvature(means))
+            curvature = likelihood.curvature(means)
+            if group > 1:  # The Hessian of a softmax is the covariance of the Jacobian under it.
+                own = jacobian.reshape(-1, group, *jacobian.shape[1:])[:, :, mode]
+                chances = means.reshape(-1, group).astype(np.float32)
+                own -= np.einsum("lg,lgw->lw", chances, own)[:, None]
+                curvature = means
+            terms = (weights * (means - targets), weights * curvature)
             slopes, bends = (term.astype(np.float32) for term in terms)
             parts = count_parts(len(scores) // 1024)
             newton.accumulate(
-                parts, places[chunk], jacobian, slopes, bends, self.size, hessians, gradients
+                parts, places[chunk], jacobian, mode, slopes, bends, self.size, hessians, gradients
             )
         penalty, pull = self._pull(slices)
         hessians[:, : self.size, : self.size] += self.precision.astype(np.float32)
@@ -140,37 +165,62 @@ class _Group:
             change = np.select([gain > 0.75 * promised, gain > 0.25 * promised], [0.1, 0.7], 5)
             least = np.where(better, _LEAST_DAMPING, _FIRST_DAMPING / 10)
             damping[active] = np.maximum(damping[active] * change, least)
-            enough = np.maximum(_GAIN * self.model.dispersion, _RELATIVE_GAIN * losses[active])
+            enough = np.maximum(
+                _GAIN * self.model.prior.dispersion, _RELATIVE_GAIN * losses[active]
+            )
             active = active[promised > enough]
             if not len(active):
                 break
-            data = data.take(np.flatnonzero(np.isin(data.rows[:, 0], active, kind="table")))
+            data = data.take(np.flatnonzero(np.isin(data.rows[:, self.mode], active, kind="table")))
         return self.table[:n]
 
 
-def fold_in(model: Model, pools: Sequence[Array], data: Observations) -> tuple[Array, Array]:
+def fold_in(
+    model: Model, pools: Sequence[Array], data: Observations, mode: int = 0
+) -> tuple[Array, Array]:
     """Return the slices that have entries, in increasing order, and a table row for each.
 
-    ``data.rows[:, 0]`` holds each entry's slice; the other columns hold rows of the model.
+    ``data.rows[:, mode]`` holds each entry's slice; the other columns hold rows of the model.
     ``pools`` lists the fitted rows of each mode.
     """
-    fitted = model.training_rows(pools[0][:: -(-len(pools[0]) // _PRIOR_ROWS)])
+    if model.likelihood.group > 1:
+        group_size = max(model.likelihood.group, 1 + _LEAST_RIVALS)
+        model = replace(model, likelihood=replace(model.likelihood, group=group_size))
+    fitted = model.training_rows(_thinned(pools[mode], _PRIOR_ROWS))
     rank, width = model.interaction.rank, model.table.shape[1]
     mean, precision = _row_prior(fitted[:, : rank + bool(fitted[:, rank].any())])
-    data = data.take(np.lexsort(data.rows.T[::-1]))
-    slices, starts = np.unique(data.rows[:, 0], return_index=True)
+    data = data.take(np.lexsort((*data.rows.T[::-1], data.rows[:, mode])))
+    slices, starts = np.unique(data.rows[:, mode], return_index=True)
     starts = np.append(starts, len(data.rows))
     rows, first = np.empty((len(slices), width), np.float32), 0
     while first < len(slices):
         last = min(
             first + _HESSIAN_BUDGET // width**2,
-            np.searchsorted(starts, starts[first] + _GROUP_ENTRIES),
+            np.searchsorted(starts, starts[first] + _GROUP_ENTRIES // model.likelihood.group),
         )
         last = min(max(last, first + 1), len(slices))
         group = data.take(np.arange(starts[first], starts[last]))
         if model.links:
-            group = _with_non_links(model.links, pools, group)
+            group = _with_non_links(model.links, pools, mode, group, model.likelihood.group)
         with np.errstate(over="ignore", invalid="ignore"):  # a wild step is simply rejected
-            rows[first:last] = _Group(model, group, mean, precision).solve()
+            rows[first:last] = _Group(model, mode, group, mean, precision).solve()
         first = last
     return slices, rows
+
+
+def old_pools(model: Model, pools: Sequence[Array]) -> list[Array]:
+    """Return the part of some grown pools that the model has rows for."""
+    return [pool[: np.searchsorted(pool, np.int32(len(model.table)))] for pool in pools]
+
+
+def with_new_rows(model: Model, pools: list[Array], mode: int, data: Observations) -> Model:
+    """Return a model that also has the rows in ``data.rows[:, mode]``, the last of ``pools``."""
+    old, grown = len(model.table), model.with_entries(data.rows, data.targets, pools)
+    rows = fold_in(model, old_pools(model, pools), data, mode)[1]
+    if grown.links:
+        rows[:, model.interaction.rank] += grown.links.offsets[old:]
+    # A link brings as much weight again in non-links.
+    evidence = np.bincount(data.rows[:, mode] - old, data.weights) * (2 if model.links else 1)
+    grown = grown.with_room(old + len(rows))
+    grown.table[old:], grown.evidence[old:] = rows, evidence
+    return grown

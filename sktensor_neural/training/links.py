@@ -1,8 +1,9 @@
 """The set of known links, and the sampler of non-links."""
 
+import copy
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,8 @@ Cells = NDArray[np.int32]
 _GRAIN = 4096
 # A third of the default draws are uniform, and two thirds follow popularity.
 _BASE_COPIES, _EARNED_COPIES = 4, 8
+# Adding to a set of n rebuilds only its recent part, until that holds this many times sqrt(n).
+_RECENT = 16
 
 
 def hash_cells(cells: Cells) -> NDArray[np.uint64]:
@@ -26,6 +29,12 @@ def hash_cells(cells: Cells) -> NDArray[np.uint64]:
     return hashes
 
 
+def _slots(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    slots = np.zeros(2 * len(hashes) + 1, np.uint64)
+    sampling.insert(slots, np.require(hashes, requirements=["C", "W"]))
+    return slots
+
+
 class LinkSet:
     """A set of cells, kept as hashes.
 
@@ -33,8 +42,7 @@ class LinkSet:
     """
 
     def __init__(self, hashes: NDArray[np.uint64]) -> None:
-        self.slots = np.zeros(2 * len(hashes) + 1, np.uint64)
-        sampling.insert(self.slots, np.require(hashes, requirements=["C", "W"]))
+        self.slots, self.recent = _slots(hashes), _slots(hashes[:0])
 
     @classmethod
     def of(cls, cells: Cells) -> Self:
@@ -43,16 +51,21 @@ class LinkSet:
 
     def hashes(self) -> NDArray[np.uint64]:
         """Return the members."""
-        return self.slots[self.slots != 0]
+        return np.concatenate([part[part != 0] for part in (self.slots, self.recent)])
 
     def union(self, cells: Cells) -> "LinkSet":
         """Return a new set that also holds ``cells``."""
-        return LinkSet(np.concatenate([self.hashes(), hash_cells(cells)]))
+        added = hash_cells(cells[~self.contains(cells)])
+        if len(added) + len(self.recent) // 2 > _RECENT * math.isqrt(len(self.slots) // 2):
+            return LinkSet(np.concatenate([self.hashes(), added]))
+        union = copy.copy(self)
+        union.recent = _slots(np.concatenate([self.recent[self.recent != 0], added]))
+        return union
 
     def contains(self, cells: Cells) -> NDArray[np.bool_]:
         """Return which rows of ``cells`` are members."""
         found = np.empty(len(cells), np.bool_)
-        sampling.contains(self.slots, hash_cells(cells), found)
+        sampling.contains(self.slots, self.recent, hash_cells(cells), found)
         return found
 
 
@@ -84,7 +97,7 @@ class NonLinkSampler:
         keep: int | None = None,
         copies: NDArray[np.int32] | None = None,
     ) -> None:
-        self.known = known
+        self.known, self.pools = known, pools
         order = len(pools)
         allowed = [k for k in (range(order) if modes is None else modes) if k != keep]
         allowed = allowed or [k for k in range(order) if k != keep]
@@ -99,7 +112,8 @@ class NonLinkSampler:
         self._bounds = np.cumsum([0, *map(len, urns)], dtype=np.int64)
         self._free = np.empty((0, order), np.int32)
         # Rejection can fail where half the cells are links, but then they are few enough to list.
-        if len(allowed) == order and math.prod(map(len, pools)) <= len(known.slots):
+        few = len(known.slots) + len(known.recent) - 1
+        if len(allowed) == order and math.prod(map(len, pools)) <= few:
             grid = np.meshgrid(*pools, indexing="ij", copy=False)
             cells = np.stack(grid, axis=-1, dtype=np.int32).reshape(-1, order)
             self._free = cells[~known.contains(cells)]
@@ -128,6 +142,7 @@ class NonLinkSampler:
             self._pool,
             self._bounds,
             self.known.slots,
+            self.known.recent,
             self._free,
             cells.reshape(-1, links.shape[1]),
             found,
@@ -135,14 +150,18 @@ class NonLinkSampler:
         return cells, found
 
 
+def _copies(counts: NDArray[Any], mean_count: float) -> NDArray[np.int32]:
+    return np.asarray(_BASE_COPIES + np.round(_EARNED_COPIES * counts / mean_count), np.int32)
+
+
 @dataclass(frozen=True)
 class Links:
     """How a model of links draws its non-links.
 
-    The default mixture draws popular ids more often. Against uniform draws, telling popular ids
-    from rare ones is nearly all that a model learns, and it ranks the popular ones badly. The
-    model then learns log-odds against these non-links; adding the log of each id's relative
-    chance, its offset, to its bias turns them into log-odds against uniform ones.
+    The default mixture and the softmax loss draw popular ids more often. Against uniform draws,
+    telling popular ids from rare ones is nearly all that a model learns, and it ranks the popular
+    ones badly. The model then learns log-odds against these non-links; adding the log of each id's
+    relative chance, its offset, to its bias turns them into log-odds against uniform ones.
     """
 
     known: LinkSet
@@ -150,6 +169,8 @@ class Links:
     negative_modes: tuple[int, ...] | None
     copies: NDArray[np.int32] | None  # each table row's relative chance; None for uniform draws
     offsets: NDArray[np.float32]
+    mean_counts: tuple[float, ...]  # each mode's links per id, when the chances were settled
+    compete: bool  # whether a link and its non-links are one term of the loss
 
     @classmethod
     def plan(
@@ -160,18 +181,44 @@ class Links:
         n_negatives: int,
         negative_modes: tuple[int, ...] | None,
         has_biases: bool,
+        compete: bool,
     ) -> Self:
         """Settle the chances for some training links."""
         offsets = np.zeros(len(pools) + sum(map(len, pools)), np.float32)
         copies = None
-        if negative_modes is None and has_biases:
+        mean_counts = tuple(len(rows) / len(pool) for pool in pools)
+        if (negative_modes is None or compete) and has_biases:
             copies = np.full(len(offsets), _BASE_COPIES, np.int32)
             for mode, pool in enumerate(pools):
-                counts = np.bincount(rows[:, mode])[pool]
-                copies[pool] += np.round(_EARNED_COPIES * counts / counts.mean()).astype(np.int32)
+                copies[pool] = _copies(np.bincount(rows[:, mode])[pool], mean_counts[mode])
                 offsets[pool] = np.log(copies[pool] / copies[pool].mean())
                 offsets[mode] = offsets[pool].min()
-        return cls(known, n_negatives, negative_modes, copies, offsets)
+        return cls(known, n_negatives, negative_modes, copies, offsets, mean_counts, compete)
+
+    def grown(self, known: LinkSet, rows: Cells, pools: Sequence[NDArray[Any]]) -> Self:
+        """Settle the chances of the new rows among some further links. The others keep theirs."""
+        old, new = len(self.offsets), len(pools) + sum(map(len, pools))
+        offsets = np.append(self.offsets, np.zeros(new - old, np.float32))
+        if self.copies is None:
+            return replace(self, known=known, offsets=offsets)
+        copies = np.append(self.copies, np.zeros(new - old, np.int32))
+        for mode, (column, pool) in enumerate(zip(rows.T, pools, strict=True)):
+            added, counts = np.unique(column[column >= old], return_counts=True)
+            copies[added] = _copies(counts, self.mean_counts[mode])
+            offsets[added] = offsets[pool[0]] + np.log(copies[added] / copies[pool[0]])
+        return replace(self, known=known, copies=copies, offsets=offsets)
+
+    def weigh(
+        self, found: NDArray[np.bool_], weights: NDArray[Any] | None
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Return targets and weights for `NonLinkSampler.draw`'s cells, flattened.
+
+        Cells that compete all carry their link's weight, or 0 if one of them is missing.
+        """
+        targets, shares = even_odds(found, weights)
+        if self.compete:
+            shares = np.repeat(shares[:: found.shape[1]] * found.all(axis=1), found.shape[1])
+        return targets, shares
 
     def sampler(self, pools: Sequence[NDArray[Any]]) -> NonLinkSampler:
         """Return the sampler over some of each mode's rows."""

@@ -27,7 +27,7 @@ from .batches import Batches, Observations, permutation
 from .links import Links, LinkSet
 from .model import Model
 from .settings import History, Settings
-from .start import WarmStart, initial_state
+from .start import Snapshot, WarmStart, initial_state
 from .stopping import Validation, search
 from .trainer import Trainer, diverged
 
@@ -38,7 +38,7 @@ _RAMP_STEPS = 300
 _BLIND_LINKS, _BLIND_VALUES = 0.1, 0.3
 
 
-def _anneal(
+def anneal(
     trainer: Trainer, epochs: int, rate: float, temperature: float, history: History
 ) -> None:
     """Lower the rate to 0. The prior reaches ``temperature`` half way."""
@@ -49,18 +49,31 @@ def _anneal(
         prior.temperature = min(prior.temperature * warming, temperature)
 
 
-def _finish(trainer: Trainer, known: LinkSet | None, share: float, settings: Settings) -> Model:
+def result(trainer: Trainer, settings: Settings) -> Snapshot:
+    """Return the parameters as they are to predict."""
     table, weights, prior = trainer.snapshot()
     if not (np.isfinite(table).all() and np.isfinite(weights).all()):
         raise diverged(settings.learning_rate)
     weights[0] += prior.gap
     if links := trainer.batches.links:
         table[:, trainer.interaction.rank] += links.offsets
-    parts = (trainer.interaction, trainer.likelihood, table, weights)
-    model = Model(*parts, prior.dispersion, prior.temperature, trainer.epochs, known, links)
-    return (
-        model if share == 1 else model.blend(fit_additive(model.likelihood, trainer.batches), share)
+    return Snapshot(table, weights, prior)
+
+
+def _finish(trainer: Trainer, known: LinkSet | None, share: float, settings: Settings) -> Model:
+    model = Model(
+        trainer.interaction,
+        trainer.likelihood,
+        *result(trainer, settings),
+        trainer.evidence.astype(np.float32),
+        trainer.weight,
+        trainer.epochs,
+        known,
+        trainer.batches.links,
     )
+    if share < 1:
+        model = model.blend(fit_additive(model.likelihood, trainer.batches), share)
+    return model.with_room(len(model.table))
 
 
 def train(
@@ -75,15 +88,18 @@ def train(
     """Fit a model to entries given as rows of a table. ``pools`` lists each mode's rows."""
     n, values, fit_bias = len(rows), targets.values, bool(settings.fit_bias)
     known = links = None
-    if targets.loss == "bernoulli":
+    compete, n_negatives = targets.loss == "softmax", int(settings.n_negatives)
+    if targets.loss == "bernoulli" or compete:
         known = LinkSet.of(rows if values is None else rows[values == 1])
         if values is None:
             links = Links.plan(
-                known, rows, pools, int(settings.n_negatives), settings.negative_modes, fit_bias
+                known, rows, pools, n_negatives, settings.negative_modes, fit_bias, compete
             )
     likelihood = LIKELIHOODS[targets.loss].for_values(values, weights, centre=fit_bias)
     if warm and warm.model.likelihood.scale:
         likelihood = warm.model.likelihood
+    if compete:
+        likelihood = replace(likelihood, group=1 + n_negatives)
     data = Observations.of(likelihood, rows, values, weights)
 
     batches_of = partial(
@@ -107,7 +123,9 @@ def train(
         # could not show the model learning by heart that every unseen cell is a non-link.
         batches = batches_of(rest, links and replace(links, known=LinkSet.of(rest.rows)))
 
-    additive = fit_additive(likelihood, batches) if fit_bias and (n_held or not links) else None
+    # Under softmax the offsets of `Links` are the additive model already.
+    has_additive = fit_bias and not compete and (n_held or not links)
+    additive = fit_additive(likelihood, batches) if has_additive else None
     alpha = None if is_auto(settings.alpha) else float(settings.alpha)
     trainer = Trainer(
         interaction,
@@ -128,5 +146,5 @@ def train(
             epochs, share = search(trainer, validation, settings, history)
             trainer.use(everything)
             temperature = trainer.prior.temperature
-        _anneal(trainer, epochs, settings.learning_rate, temperature, history)
+        anneal(trainer, epochs, settings.learning_rate, temperature, history)
     return _finish(trainer, known, share, settings), history

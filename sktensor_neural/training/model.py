@@ -1,18 +1,22 @@
 """A trained model, apart from the ids: what every call after `fit` works from."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import asdict, astuple, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels.cpu.simd import aligned_copy, aligned_zeros
+from ..kernels.cpu.simd import aligned_copy
 from ..models.interaction import Interaction, row_width
 from ..models.likelihoods import LIKELIHOODS, Likelihood
 from .additive import Additive
+from .candidates import candidate_scorer
 from .decoders import Decoder, make_decoder
 from .links import Links, LinkSet
+from .priors import Prior
+from .shelf import Shelf
 
 Array = NDArray[Any]
 
@@ -25,12 +29,15 @@ class Model:
     likelihood: Likelihood
     table: Array  # (rows, width) float32; row k is mode k's cold-start row
     weights: Array  # the intercept, then the interaction's parameters
-    dispersion: float  # the noise variance, or its Poisson counterpart
-    temperature: float  # the prior's, and
-    epochs: int  # the counter of the random draws: where a warm start goes on from
+    prior: Prior
+    evidence: Array  # the weight of the entries that each row has learned from, and
+    weight: float  # of all entries, and
+    epochs: int  # the counter of the random draws: where further training goes on from
     known: LinkSet | None  # the positive training entries, under Bernoulli loss
     links: Links | None  # set if its non-links were sampled
-    before_blend: tuple[Array, Array] | None = None  # the weights and the biases
+    # What blending took from the weights and from the biases, and `weight` at that time.
+    blended_away: tuple[Array, Array, float] | None = None
+    shelf: Shelf | None = None  # where `table` lies
 
     def blend(self, additive: Additive, share: float) -> Self:
         """Return the model whose scores are ``share`` of these and the rest of ``additive``'s."""
@@ -41,18 +48,41 @@ class Model:
         biases = share * own + (1 - share) * (
             additive.biases + (self.links.offsets if self.links else 0)
         )
-        return replace(self._with(weights, biases), before_blend=(self.weights, own.copy()))
+        away = (self.weights - weights, (own - biases).astype(np.float32), self.weight)
+        return replace(self._with(weights, biases), blended_away=away)
 
     def _with(self, weights: Array, biases: Array) -> Self:
         table = aligned_copy(self.table)
         table[:, self.interaction.rank] = biases
-        return replace(self, table=table, weights=weights, before_blend=None)
+        return replace(self, table=table, weights=weights, blended_away=None, shelf=None)
 
     @cached_property
     def unblended(self) -> "Model":
         """The model that the rows were fitted under, and that comparable rows come from."""
-        # Never self: the cycle would keep a large table alive until the next collection.
-        return self._with(*self.before_blend) if self.before_blend else replace(self)
+        if self.blended_away is None:
+            # Never self: the cycle would keep a large table alive until the next collection.
+            return replace(self)
+        weights, biases, weight = self.blended_away
+        # Further training is under the blended model, so the difference fades.
+        fade = np.float32(weight / self.weight)
+        biases = np.pad(biases, (0, len(self.table) - len(biases)))
+        own = self.table[:, self.interaction.rank]
+        return self._with(self.weights + fade * weights, own + fade * biases)
+
+    def with_room(self, n_rows: int, to_write: bool = False) -> Self:
+        """Return a model whose table has ``n_rows`` rows, the added ones yet to be written.
+
+        It shares the other rows with this model. With ``to_write``, no third model does.
+        """
+        shelf, table = Shelf.extend(self.shelf, self.table, n_rows, to_write)
+        return replace(self, table=table, shelf=shelf)
+
+    def with_entries(self, rows: Array, targets: Array, pools: list[Array]) -> Self:
+        """Return a model that knows the links among some entries, whose rows may be new."""
+        known = self.known and self.known.union(rows[(targets == 1) & (rows >= len(pools)).all(1)])
+        links = self.links.grown(known, rows, pools) if self.links and known else None
+        added = len(pools) + sum(map(len, pools)) - len(self.evidence)
+        return replace(self, known=known, links=links, evidence=np.pad(self.evidence, (0, added)))
 
     @cached_property
     def decoder(self) -> Decoder:
@@ -63,6 +93,12 @@ class Model:
         """Return the standard score of each entry."""
         return self.decoder.scores(self.table, rows)
 
+    def candidate_scorer(self, mode: int, candidates: Array) -> Callable[[Array], Array]:
+        """Return a function that scores every candidate for some queries; see `candidates`."""
+        return candidate_scorer(
+            self.interaction, self.weights, self.table, self.scores, mode, candidates
+        )
+
     def training_rows(self, rows: Any) -> Array:
         """Return some rows as training saw them, before the offsets of `Links` were added."""
         values: Array = self.table[rows].copy()
@@ -72,17 +108,17 @@ class Model:
 
     def to_state(self) -> dict[str, Any]:
         """Return plain values and arrays, free of the kernels' layouts."""
-        likelihood = self.likelihood
         return {
             "interaction": self.interaction.config,
-            "likelihood": (likelihood.name, likelihood.offset, likelihood.scale),
+            "likelihood": (self.likelihood.name, *astuple(self.likelihood)),
             "table": self.table[:, : self.interaction.rank + 1].copy(),
             "weights": self.weights,
-            "dispersion": self.dispersion,
-            "temperature": self.temperature,
+            "prior": asdict(self.prior),
+            "evidence": self.evidence,
+            "weight": self.weight,
             "epochs": self.epochs,
             "known": None if self.known is None else np.sort(self.known.hashes()),
-            "before_blend": self.before_blend,
+            "blended_away": self.blended_away,
             "links": self.links and {k: v for k, v in vars(self.links).items() if k != "known"},
         }
 
@@ -90,19 +126,22 @@ class Model:
     def from_state(cls, state: dict[str, Any], interaction: type[Interaction]) -> Self:
         """Undo `to_state`."""
         n_rows, columns = state["table"].shape
-        table = aligned_zeros((n_rows, row_width(columns - 1)))
+        shelf = Shelf(n_rows, row_width(columns - 1))
+        table = shelf.lend(n_rows)
         table[:, :columns] = state["table"]
-        name, offset, scale = state["likelihood"]
+        name, *units = state["likelihood"]
         known = None if state["known"] is None else LinkSet(state["known"])
         return cls(
             interaction(**state["interaction"]),
-            LIKELIHOODS[name](offset, scale),
+            LIKELIHOODS[name](*units),
             table,
             np.array(state["weights"]),
-            state["dispersion"],
-            state["temperature"],
+            Prior(**state["prior"]),
+            state["evidence"],
+            state["weight"],
             state["epochs"],
             known,
             Links(known, **state["links"]) if known and state["links"] else None,
-            state["before_blend"],
+            state["blended_away"],
+            shelf,
         )

@@ -13,7 +13,7 @@ from ..checks import is_auto
 
 _LEAST_TO_VALIDATE, _ENOUGH_HELD_OUT = 100, 60
 # Small data get small batches, so that an epoch still has this many steps.
-_STEPS_PER_EPOCH, _SMALLEST_BATCH, _LARGEST_BATCH = 48, 8, 1024
+STEPS_PER_EPOCH, _SMALLEST_BATCH, _LARGEST_BATCH = 48, 8, 1024
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Settings:
         """Return the entries per step, given those of an epoch."""
         if not is_auto(self.batch_size):
             return int(self.batch_size)
-        return min(max(n_entries // _STEPS_PER_EPOCH, _SMALLEST_BATCH), _LARGEST_BATCH)
+        return min(max(n_entries // STEPS_PER_EPOCH, _SMALLEST_BATCH), _LARGEST_BATCH)
 
     def count_held_out(self, n: int) -> int:
         """Return how many of ``n`` entries to hold out. 0 means no early stopping."""

@@ -34,6 +34,11 @@ class Snapshot(NamedTuple):
     prior: Prior
 
 
+def scatter(rng: np.random.Generator, n: int, rank: int) -> Array:
+    """Return the noise that ``n`` rows start with, which tells their components apart."""
+    return (rng.random((n, rank), np.float32) - np.float32(0.5)) * np.float32(_START_WIDTH)
+
+
 def initial_state(
     interaction: Interaction,
     batches: Batches,
@@ -58,11 +63,10 @@ def initial_state(
         earlier = warm.model.unblended
         old, weights = earlier.training_rows(slice(None)), earlier.weights.copy()
         mean[:] = old[:order]
-        prior.temperature, prior.dispersion = earlier.temperature, earlier.dispersion
+        prior.temperature, prior.dispersion = earlier.prior.temperature, earlier.prior.dispersion
     for mode, pool in enumerate(pools):
         table[mode] = mean[mode]
-        spread = rng.random((len(pool), rank), np.float32) - np.float32(0.5)
-        table[pool, :rank] = table[mode, :rank] + spread * np.float32(_START_WIDTH)
+        table[pool, :rank] = table[mode, :rank] + scatter(rng, len(pool), rank)
     if warm:
         known = warm.sources != UNSEEN
         table[known] = old[warm.sources[known]]

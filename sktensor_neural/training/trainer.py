@@ -1,6 +1,8 @@
 """The parameters under training, and what one epoch does to them."""
 
 import copy
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -57,19 +59,38 @@ class Trainer:
         self._samples = [pool[:: -(-len(pool) // _SAMPLED_ROWS)] for pool in batches.pools]
         self._floor = batches.data.total(self.likelihood.floor)
         # Noise raises the loss, and the loss sets the noise; this bound keeps that loop stable.
-        constant = np.full(1, self.likelihood.link(batches.data.total(np.asarray) / batches.weight))
-        null = batches.data.total(lambda targets: self.likelihood.half_deviance(constant, targets))
-        self._null_deviance = 2 * null / batches.weight
-        at_zero = batches.data.total(
-            lambda targets: self.likelihood.half_deviance(0 * constant, targets)
-        )
-        self._loss_limit = _DIVERGED * (1 + at_zero / batches.weight)
-        # Dense Adam moves a row that is in a share p of the batches by lr / sqrt(p) per touch.
-        stride = np.minimum(np.sqrt(batches.steps / batches.touches), _LONGEST_STRIDE)
-        stats = {EVIDENCE: batches.evidence, PRIOR_SHARE: 1 / batches.touches, STRIDE: stride}
+        constant = self.likelihood.link(batches.data.total(np.asarray) / batches.weight)
+        self._null_deviance = 2 * self._loss_of(constant)
+        self._loss_limit = _DIVERGED * (1 + self._loss_of(0.0))
+        stats = {
+            EVIDENCE: self.evidence,
+            PRIOR_SHARE: 1 / batches.touches,
+            STRIDE: self._strides(batches.steps),
+        }
         for column, values in stats.items():
             engine.state.stats[:, column] = engine.upload(values.astype(np.float32))
         self._refresh(learn=False)
+
+    @property
+    def evidence(self) -> Array:
+        """The total weight of the entries that each row has learned from."""
+        return self.batches.evidence
+
+    @property
+    def weight(self) -> float:
+        """The total weight of the entries that the model has learned from."""
+        return self.batches.weight
+
+    def _strides(self, steps: int) -> Array:
+        # Dense Adam moves a row that is in a share p of the batches by lr / sqrt(p) per touch.
+        return np.asarray(np.minimum(np.sqrt(steps / self.batches.touches), _LONGEST_STRIDE))
+
+    def _loss_of(self, score: float) -> float:
+        """Return the mean loss of giving every entry one score."""
+        if self.likelihood.group > 1:
+            return math.log(self.likelihood.group) / 2
+        loss = partial(self.likelihood.half_deviance, np.full(1, score))
+        return self.batches.data.total(loss) / self.batches.weight
 
     def _weights(self) -> Array:
         return self._engine.download(self._engine.state.dense)[self._engine.layout]
@@ -81,13 +102,15 @@ class Trainer:
         """Measure, on a sample, the Fisher information and what the noise adds to the scores."""
         prior, likelihood = self.prior, self.likelihood
         probe = self.batches.sample(self.epochs, _SAMPLED_ENTRIES)
-        shares = probe.weights / probe.weights.sum()
+        shares = probe.weights / (probe.weights.sum() or 1)
         places = np.arange(probe.rows.size, dtype=np.int32).reshape(probe.rows.shape)
         clean = self._rows(probe.rows.ravel())
         rows = self._engine.blur(probe).reshape(clean.shape) if noisy else clean
         scores, jacobian = self._decoder.jacobian(rows, places)
         bends = likelihood.curvature(likelihood.mean(scores))
         bends = np.minimum(bends, MAX_OVERSHOOT * (np.abs(probe.targets) + 1)) * shares
+        if likelihood.group > 1:  # a link and its non-links are two units of evidence
+            bends *= likelihood.group / 2
         fisher = np.einsum("n,nkw->kw", bends.astype(np.float32), np.square(jacobian))
         prior.fisher = (prior.fisher + fisher) / 2 if noisy else fisher
         if noisy and self.fit_intercept:
@@ -97,12 +120,12 @@ class Trainer:
 
     def _refresh(self, learn: bool) -> None:
         """Bring the decoder, the prior and the cold-start rows up to date."""
-        batches, prior, engine = self.batches, self.prior, self._engine
+        prior, engine = self.prior, self._engine
         self._decoder.load(self._weights())
-        if prior.alpha is None:
+        if prior.alpha is None or not learn:  # further training needs the Fisher information too
             self._probe(learn)
         for mode, sample in enumerate(self._samples):
-            rows, evidence = self._rows(sample), batches.evidence[sample]
+            rows, evidence = self._rows(sample), self.evidence[sample]
             if learn:
                 prior.learn(mode, rows, evidence)
             engine.state.table[mode] = engine.upload(cold_mean(rows, evidence).astype(np.float32))
@@ -116,9 +139,7 @@ class Trainer:
             self.interaction.output_scales(self.prior.unit),
             _BIAS_STEP * self.prior.unit,
         )
-        penalty[engine.layout[1:]] = (
-            self.prior.fill(columns, batches.weight, scales) / batches.steps
-        )
+        penalty[engine.layout[1:]] = self.prior.fill(columns, self.weight, scales) / batches.steps
         columns[STEP, :, :rank] = self.interaction.row_step
         columns[STEP, :, rank] = bias_step * self.fit_biases
         progress = min((self.steps + batches.steps) / self._ramp, 1)

@@ -20,18 +20,31 @@ class CPKernel(NamedTuple):
 
 
 @helper
+def _product(dense: Array, z: Array, i: int, c: int) -> Any:
+    order, width = z.shape[1], z.shape[2]
+    product = to_doubles(load(dense, LANES + c))
+    for k in range(order):
+        product = product * to_doubles(load(z, (i * order + k) * width + c))
+    return product
+
+
+@helper
+def terms(
+    net: CPKernel, dense: Array, z: Array, a: int, b: int, key_a: int, key_b: int, c: int
+) -> tuple[Any, Any]:
+    """Return the terms of 16 components, from ``c`` on, for ``z[a]`` and for ``z[b]``."""
+    return _product(dense, z, a, c), _product(dense, z, b, c)
+
+
+@helper
 def forward(
     net: CPKernel, dense: Array, z: Array, keys: Array, start: int, n: int, first: int, out: Array
 ) -> None:
     """Add the interaction, in double precision so that the factors rebuild it exactly."""
-    order, width = z.shape[1], z.shape[2]
     for i in range(n):
         summed = to_doubles(splat(0))
         for c in range(0, net.padded_rank, LANES):
-            product = to_doubles(load(dense, LANES + c))
-            for k in range(order):
-                product = product * to_doubles(load(z, ((first + i) * order + k) * width + c))
-            summed = summed + product
+            summed = summed + _product(dense, z, first + i, c)
         out[start + i] += total(summed)
 
 

@@ -7,11 +7,11 @@ from numba import float32
 from numba.extending import overload
 from numpy.typing import NDArray
 
-from ..constants import BERNOULLI, GAUSSIAN, MAX_OVERSHOOT, POISSON
+from ..constants import BERNOULLI, GAUSSIAN, MAX_OVERSHOOT, POISSON, SOFTMAX
 from . import cp, neat
 from .launch import HELPER_OPTIONS, Threaded, helper, share
 from .rows import gather_into
-from .simd import LANES, claim
+from .simd import LANES, claim, store
 
 Array = NDArray[Any]
 TILE = 4
@@ -33,6 +33,7 @@ def _by_model(name: str) -> Any:
 
 
 _forward, _backward, _finish = _by_model("forward"), _by_model("backward"), _by_model("finish")
+_terms = _by_model("terms")
 
 
 @helper
@@ -50,6 +51,23 @@ def _loss(loss: int, score: float, target: float) -> tuple[float, float]:
             rate, beyond = most, score - math.log(most)
         return rate * (1 + beyond) - target * score, rate - target
     return score, 1.0
+
+
+@helper
+def _softmax(scores: Array, weight: float, start: int, n: int, upstream: Array) -> float:
+    """Return the weighted loss of a link among its non-links, and write its slopes."""
+    top = scores[start]
+    for i in range(start + 1, start + n):
+        top = max(top, scores[i])
+    mass = float32(0)
+    for i in range(start, start + n):
+        # The floor keeps the slopes, and so their products, clear of the denormal range.
+        upstream[i] = math.exp(float32(max(scores[i] - top, -25)))
+        mass += upstream[i]
+    for i in range(start, start + n):
+        upstream[i] *= weight / mass
+    upstream[start] -= weight
+    return weight * (top + math.log(mass) - scores[start])
 
 
 @helper
@@ -94,12 +112,36 @@ def score(
 
 
 @Threaded
+def components(
+    part: int,
+    parts: int,
+    net: Any,
+    dense: Array,
+    table: Array,
+    rows: Array,
+    keys: Array,
+    z: Array,
+    out: Array,
+) -> None:
+    """Write each component's term of each entry's interaction. ``z`` is as for `score`."""
+    begin, end = share(part, parts, len(rows))
+    for i in range(begin, end, 2):
+        j, first = min(i + 1, end - 1), part * TILE
+        gather_into(table, rows, i, j + 1, False, table, z, keys, keys, z, first)
+        for c in range(0, net.padded_rank, LANES):
+            one, other = _terms(net, dense, z, first, first + j - i, keys[i], keys[j], c)
+            store(out, i * net.padded_rank + c, one)
+            store(out, j * net.padded_rank + c, other)
+
+
+@Threaded
 def gradient(
     part: int,
     parts: int,
     net: Any,
     rank: int,
     loss: int,
+    group: int,
     dense: Array,
     table: Array,
     noisy: bool,
@@ -120,27 +162,33 @@ def gradient(
     """Write the gradient of the weighted loss for each entry's rows, and for the weights.
 
     The batch is cut into as many chunks as ``dense_gradients`` has rows, whatever ``parts``
-    is. Each chunk's loss is added to its place in ``losses``.
+    is. Each chunk's loss is added to its place in ``losses``. The loss ties ``group`` entries
+    together, and a tile holds at least that many.
     """
-    chunks, first, size = len(dense_gradients), part * TILE, dz.shape[1] * dz.shape[2]
+    tile = group if loss == SOFTMAX else TILE
+    chunks, first, size = len(dense_gradients), part * tile, dz.shape[1] * dz.shape[2]
     first_chunk, last_chunk = share(part, parts, chunks)
     for chunk in range(first_chunk, last_chunk):
         sums = dense_gradients[chunk]
         for j in range(len(sums)):
             sums[j] = 0
         chunk_loss = intercept = 0.0
-        begin, end = share(chunk, chunks, len(rows))
-        for start in range(begin, end, TILE):
-            n = min(TILE, end - start)
+        begin, end = share(chunk, chunks, len(rows) // group)
+        begin, end = begin * group, end * group
+        for start in range(begin, end, tile):
+            n = min(tile, end - start)
             gather_into(table, rows, start, start + n, noisy, stats, columns, keys, salts, z, first)
-            for at in range((start + TILE) * size, min(start + 2 * TILE, end) * size, LANES):
+            for at in range((start + n) * size, min(start + n + TILE, end) * size, LANES):
                 claim(dz, at)
             _add_up(net, rank, dense, z, keys, start, n, first, scores)
-            for i in range(start, start + n):
-                value, slope = _loss(loss, scores[i], targets[i])
-                chunk_loss += weights[i] * value
-                upstream[i] = weights[i] * slope
-                intercept += upstream[i]
+            if loss == SOFTMAX:
+                chunk_loss += _softmax(scores, weights[start], start, n, upstream)
+            else:
+                for i in range(start, start + n):
+                    value, slope = _loss(loss, scores[i], targets[i])
+                    chunk_loss += weights[i] * value
+                    upstream[i] = weights[i] * slope
+                    intercept += upstream[i]
             _backward(net, dense, z, keys, start, n, first, upstream, dz, sums)
             for i in range(start, start + n):
                 for k in range(dz.shape[1]):

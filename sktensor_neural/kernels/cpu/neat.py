@@ -24,6 +24,7 @@ from .simd import (
     splat,
     store,
     store_stack,
+    to_doubles,
     to_floats,
     total,
     zero_stack,
@@ -75,31 +76,41 @@ def _keep_unit(net: NeATKernel, state: Any, unit: int, value: Any) -> Any:
 
 
 @helper
+def terms(
+    net: NeATKernel, dense: Array, z: Array, a: int, b: int, key_a: int, key_b: int, c: int
+) -> tuple[Any, Any]:
+    """Return the terms of 16 components, from ``c`` on, for ``z[a]`` and for ``z[b]``.
+
+    They come in double precision, so that their sum does not depend on who adds them up.
+    """
+    order, units = len(net.modes), len(net.unit_salts)
+    at, stride = LANES + c * (units + 1) * (order + 2), (order + 2) * LANES
+    xa, xb = _inputs(net, z, a, c)[0], _inputs(net, z, b, c)[0]
+    (kept_a, state_a), (kept_b, state_b) = _dropout(net, key_a, c), _dropout(net, key_b, c)
+    fa = fb = splat(0)
+    for unit in range(units):
+        w = load_stack(dense, at, LANES, net.modes)
+        bias, v = load(dense, at + order * LANES), load(dense, at + stride - LANES)
+        ha, hb = dot(w, xa, bias), dot(w, xb, bias)
+        if net.hidden_dropout:
+            ha, hb = _keep_unit(net, state_a, unit, ha), _keep_unit(net, state_b, unit, hb)
+        fa, fb = fma(if_less(ha, 0, 0, ha), v, fa), fma(if_less(hb, 0, 0, hb), v, fb)
+        at += stride
+    offset = load(dense, at) * _hidden_kept(net)
+    return to_doubles((fa + offset) * kept_a), to_doubles((fb + offset) * kept_b)
+
+
+@helper
 def forward(
     net: NeATKernel, dense: Array, z: Array, keys: Array, start: int, n: int, first: int, out: Array
 ) -> None:
     """Add the interaction of ``z[first:first + n]`` to ``out[start:start + n]``."""
-    order, units = len(net.modes), len(net.unit_salts)
-    stride = (order + 2) * LANES
     for a in range(0, n, 2):
         b = min(a + 1, n - 1)
-        sum_a = sum_b = splat(0)
+        sum_a = sum_b = to_doubles(splat(0))
         for c in range(0, net.padded_rank, LANES):
-            at = LANES + c * (units + 1) * (order + 2)
-            xa, xb = _inputs(net, z, first + a, c)[0], _inputs(net, z, first + b, c)[0]
-            kept_a, state_a = _dropout(net, keys[start + a], c)
-            kept_b, state_b = _dropout(net, keys[start + b], c)
-            fa = fb = splat(0)
-            for unit in range(units):
-                w = load_stack(dense, at, LANES, net.modes)
-                bias, v = load(dense, at + order * LANES), load(dense, at + stride - LANES)
-                ha, hb = dot(w, xa, bias), dot(w, xb, bias)
-                if net.hidden_dropout:
-                    ha, hb = _keep_unit(net, state_a, unit, ha), _keep_unit(net, state_b, unit, hb)
-                fa, fb = fma(if_less(ha, 0, 0, ha), v, fa), fma(if_less(hb, 0, 0, hb), v, fb)
-                at += stride
-            offset = load(dense, at) * _hidden_kept(net)
-            sum_a, sum_b = fma(fa + offset, kept_a, sum_a), fma(fb + offset, kept_b, sum_b)
+            fa, fb = terms(net, dense, z, first + a, first + b, keys[start + a], keys[start + b], c)
+            sum_a, sum_b = sum_a + fa, sum_b + fb
         out[start + a] += total(sum_a)
         if b > a:
             out[start + b] += total(sum_b)

@@ -17,13 +17,14 @@ def accumulate(
     parts: int,
     slices: Array,
     jacobian: Array,
+    mode: int,
     slopes: Array,
     bends: Array,
     size: int,
     hessians: Array,
     gradients: Array,
 ) -> None:
-    """Add each entry's terms in mode 0's first ``size`` columns to those of its slice.
+    """Add each entry's terms in a mode's first ``size`` columns to those of its slice.
 
     ``slices`` is sorted. Only the vectors that cover a Hessian's upper triangle are written.
     """
@@ -35,14 +36,14 @@ def accumulate(
     while 0 < stop < len(slices) and slices[stop] == slices[stop - 1]:
         stop += 1
     for i in range(start, stop):
-        source, into = i * order * width, slices[i] * width
+        source, into = (i * order + mode) * width, slices[i] * width
         for c in range(0, size, LANES):
             x = load(jacobian, source + c)
             store(gradients, into + c, fma(x, slopes[i], load(gradients, into + c)))
             x = x * bends[i]
             for r in range(min(c + LANES, size)):
                 at = (into + r) * width + c
-                store(hessians, at, fma(x, jacobian[i, 0, r], load(hessians, at)))
+                store(hessians, at, fma(x, jacobian[i, mode, r], load(hessians, at)))
 
 
 @Threaded

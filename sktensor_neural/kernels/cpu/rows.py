@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from ..constants import (
     BETA1,
     BETA2,
+    CENTRE,
     EPSILON,
     EVIDENCE,
     FISHER,
+    GRIP,
     MASS,
     MEAN,
     PRECISION,
@@ -156,6 +158,7 @@ def update(
     moments: Array,
     stats: Array,
     columns: Array,
+    anchors: Array,
     distinct: Array,
     gradients: Array,
     dense: Array,
@@ -187,9 +190,12 @@ def update(
             prefetch(moments, (2 * later + 1) * width + c)
             at = mode * width + c
             value = load(table, row * width + c)
-            pull = (value - load(columns, MEAN * plane + at)) * load(columns, PULL * plane + at)
-            gradient = fma(pull, prior_share, load(gradients, place * width + c))
             first = 2 * row * width + c
+            centre, grip = load(columns, MEAN * plane + at), load(columns, PULL * plane + at)
+            if len(anchors):
+                centre = load(anchors, first + CENTRE * width)
+                grip = load(anchors, first + GRIP * width)
+            gradient = fma((value - centre) * grip, prior_share, load(gradients, place * width + c))
             direction = _adam(gradient, moments, first, first + width, ROW_BETA2, correction)
             value = fma(direction, load(columns, STEP * plane + at) * stride, value)
             store(table, row * width + c, flush(value))

@@ -62,11 +62,16 @@ def insert(slots: Array, keys: Array) -> None:
         slots[_find(slots, keys[i])] = keys[i]
 
 
+@helper
+def _holds(slots: Array, recent: Array, key: Any) -> bool:
+    return bool(slots[_find(slots, key)] | recent[_find(recent, key)])
+
+
 @serial
-def contains(slots: Array, keys: Array, out: Array) -> None:
-    """Look hashes up."""
+def contains(slots: Array, recent: Array, keys: Array, out: Array) -> None:
+    """Look hashes up in two sets."""
     for i in range(len(keys)):
-        out[i] = slots[_find(slots, keys[i])] != 0
+        out[i] = _holds(slots, recent, keys[i])
 
 
 @Threaded
@@ -123,6 +128,7 @@ def draw_non_links(
     pool: Array,
     bounds: Array,
     slots: Array,
+    recent: Array,
     free: Array,
     out: Array,
     found: Array,
@@ -130,10 +136,10 @@ def draw_non_links(
     """Write each link and then its non-links into ``out``, ``(links * (1 + n), modes)``.
 
     A non-link redraws the modes in one of the bit masks ``patterns`` from
-    ``pool[bounds[k]:bounds[k + 1]]``, until it is not in the set ``slots``. Each try picks its
-    pattern anew, or the few free cells of a nearly full fibre would get all its draws. After
-    `_TRIES` failures it redraws the modes in ``widest``, and after as many more it takes a cell
-    from ``free``. If that is empty too, it is marked as not ``found``.
+    ``pool[bounds[k]:bounds[k + 1]]``, until it is in neither of the sets ``slots`` and ``recent``.
+    Each try picks its pattern anew, or the few free cells of a nearly full fibre would get all
+    its draws. After `_TRIES` failures it redraws the modes in ``widest``, and after as many more
+    it takes a cell from ``free``. If that is empty too, it is marked as not ``found``.
     """
     group = found.shape[1]
     start, stop = share(part, parts, len(links))
@@ -154,7 +160,7 @@ def draw_non_links(
                         continue
                     found[i, slot] = True
                     tries = 0
-                    while slots[_find(slots, _hash_cell(out, at))] != 0:
+                    while _holds(slots, recent, _hash_cell(out, at)):
                         tries += 1
                         state = mix(state, -1)
                         if tries == 2 * _TRIES:
