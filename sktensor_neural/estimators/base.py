@@ -244,6 +244,7 @@ class BaseDecomposer(
             model.unblended,
             fitted.encoder.pools,
             Observations.of(model.likelihood, rows, values, None),
+            embed=True,
         )
         result = self._present(0, model.table[:1]).repeat(entries.shape[0], axis=0)
         result[slices] = self._present(0, folded)

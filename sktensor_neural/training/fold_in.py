@@ -17,7 +17,7 @@ from ..kernels.cpu import newton
 from ..kernels.cpu.launch import count_parts
 from ..kernels.cpu.simd import aligned_zeros
 from .batches import Observations
-from .links import Links, LinkSet, NonLinkSampler, hash_cells
+from .links import Links, LinkSet, NonLinkSampler
 from .model import Model
 
 Array = NDArray[Any]
@@ -32,6 +32,7 @@ _HESSIAN_BUDGET, _JACOBIAN_BUDGET = 1 << 21, 1 << 20
 _GROUP_ENTRIES = 1 << 18
 _PRIOR_ROWS = 2048
 _NON_LINKS = 128  # per slice, within limits per link
+_HALF_TRUSTED = 16  # the evidence, of about two per link, at which an embedding heeds an id by half
 _LEAST_RIVALS = 8  # per link, under softmax
 _POOL = 1 << 14  # the most rows of a mode that non-links are drawn from
 
@@ -53,23 +54,29 @@ def _row_prior(rows: Array) -> tuple[Array, Array]:
     return mean, np.linalg.inv((scatter + np.diag(extra * variances)) / (n + extra))
 
 
+def _counters(slices: Array) -> Array:
+    """Number each slice's entries from 0. Slices that share their draws differ less by chance."""
+    sizes = np.unique(slices, return_counts=True)[1]
+    return np.asarray(np.arange(len(slices)) - np.repeat(np.cumsum(sizes) - sizes, sizes), np.int64)
+
+
 def _with_non_links(
     links: Links, pools: Sequence[Array], mode: int, data: Observations, group: int
 ) -> Observations:
     """Add each slice's non-links: ``group - 1`` after each link, or else at even odds."""
     pools = [_thinned(pool, 1 if k == mode else _POOL) for k, pool in enumerate(pools)]
-    sampler = NonLinkSampler(LinkSet.of(data.rows), pools, links.negative_modes, mode, links.copies)
-    seeds = hash_cells(np.delete(data.rows, mode, axis=1)).view(np.int64)
+    # Redrawing one mode alone asks whether the other modes suit each other, not the slice.
+    modes = links.negative_modes or range(len(pools))
+    sampler = NonLinkSampler(LinkSet.of(data.rows), pools, modes, mode, links.copies)
     if group > 1:
-        cells, found = sampler.draw(data.rows, group - 1, 0, seeds)
+        cells, found = sampler.draw(data.rows, group - 1, 0, _counters(data.rows[:, mode]))
         return Observations(cells.reshape(found.size, -1), *links.weigh(found, data.weights))
     # Small slices get more per link.
     sizes = np.unique(data.rows[:, mode], return_counts=True)[1]
     sizes = sizes.repeat(sizes)
     repeats = np.clip(_NON_LINKS // sizes, 2, 32)
     source = np.repeat(np.arange(len(sizes)), repeats)
-    copy = np.arange(len(source)) - (np.cumsum(repeats) - repeats)[source]
-    counters = seeds[source] + copy
+    counters = _counters(data.rows[source, mode])
     cells, found = sampler.draw(data.rows[source], 1, 0, counters)
     cells, found = cells[:, 1], found[:, 1]
     weights = np.ones(len(sizes), np.float32) if data.weights is None else data.weights
@@ -91,13 +98,22 @@ class _Group:
         self.precision = precision * model.prior.dispersion
         slices, self.ids = pd.factorize(data.rows[:, mode])
         others, used = pd.factorize(np.delete(data.rows, mode, axis=1).ravel())
-        n = len(self.ids)
+        n, self._used = len(self.ids), used
         self.table = aligned_zeros((n + len(used), model.table.shape[1]))
         self.table[n:] = model.training_rows(used)
         self.table[:n, : self.size] = mean
         rows = np.insert(n + others.reshape(len(slices), -1), mode, slices, axis=1).astype(np.int32)
         weights = np.ones(len(rows), np.float32) if data.weights is None else data.weights
         self.data = Observations(rows, data.targets, weights)
+
+    def discount_rare_ids(self) -> None:
+        """Move the other modes' rows towards the cold-start rows, the more the rarer they are."""
+        n, order = len(self.ids), self.data.rows.shape[1]
+        modes = np.empty(len(self.table), np.intp)
+        modes[self.data.rows] = np.arange(order)
+        cold = self.model.training_rows(modes[n:])
+        evidence = self.model.evidence[self._used, None]
+        self.table[n:] = cold + (self.table[n:] - cold) * evidence / (evidence + _HALF_TRUSTED)
 
     def _pull(self, slices: Array) -> tuple[Array, Array]:
         """Return the prior's loss and gradient."""
@@ -176,12 +192,16 @@ class _Group:
 
 
 def fold_in(
-    model: Model, pools: Sequence[Array], data: Observations, mode: int = 0
+    model: Model, pools: Sequence[Array], data: Observations, mode: int = 0, embed: bool = False
 ) -> tuple[Array, Array]:
     """Return the slices that have entries, in increasing order, and a table row for each.
 
     ``data.rows[:, mode]`` holds each entry's slice; the other columns hold rows of the model.
     ``pools`` lists the fitted rows of each mode.
+
+    With ``embed``, the rows are to be compared with each other, not to predict. A rare id's row
+    has learned its few links by heart, which would set fitted slices apart from new ones, so in
+    a model of links it counts for less.
     """
     if model.likelihood.group > 1:
         group_size = max(model.likelihood.group, 1 + _LEAST_RIVALS)
@@ -202,8 +222,11 @@ def fold_in(
         group = data.take(np.arange(starts[first], starts[last]))
         if model.links:
             group = _with_non_links(model.links, pools, mode, group, model.likelihood.group)
+        problem = _Group(model, mode, group, mean, precision)
+        if embed and model.links:
+            problem.discount_rare_ids()
         with np.errstate(over="ignore", invalid="ignore"):  # a wild step is simply rejected
-            rows[first:last] = _Group(model, mode, group, mean, precision).solve()
+            rows[first:last] = problem.solve()
         first = last
     return slices, rows
 

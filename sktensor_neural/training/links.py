@@ -195,6 +195,11 @@ class Links:
                 offsets[mode] = offsets[pool].min()
         return cls(known, n_negatives, negative_modes, copies, offsets, mean_counts, compete)
 
+    @property
+    def follow_popularity(self) -> bool:
+        """Whether popular ids are drawn more often."""
+        return self.copies is not None
+
     def grown(self, known: LinkSet, rows: Cells, pools: Sequence[NDArray[Any]]) -> Self:
         """Settle the chances of the new rows among some further links. The others keep theirs."""
         old, new = len(self.offsets), len(pools) + sum(map(len, pools))

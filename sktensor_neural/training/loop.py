@@ -36,6 +36,10 @@ Array = NDArray[Any]
 _RAMP_STEPS = 300
 # The temperatures to reach when nothing is held out. Fresh non-links regularise by themselves.
 _BLIND_LINKS, _BLIND_VALUES = 0.1, 0.3
+# Against popular non-links, the held-out loss is least within a few epochs: before the prior has
+# warmed, and while rare rows are still mostly their random start. A longer, warmer finish ranks
+# and embeds better. It lasts this many epochs or steps, whichever is less.
+_WARM_FINISH, _FINISH_EPOCHS, _FINISH_STEPS = 0.25, 40, 3000
 
 
 def anneal(
@@ -146,5 +150,9 @@ def train(
             epochs, share = search(trainer, validation, settings, history)
             trainer.use(everything)
             temperature = trainer.prior.temperature
+        if links and links.follow_popularity:
+            left = settings.max_iter - len(history.losses)
+            epochs = max(epochs, min(_FINISH_EPOCHS, _FINISH_STEPS // everything.steps, left))
+            temperature = max(temperature, _WARM_FINISH)
         anneal(trainer, epochs, settings.learning_rate, temperature, history)
     return _finish(trainer, known, share, settings), history

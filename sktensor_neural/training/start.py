@@ -54,6 +54,9 @@ def initial_state(
     mean = np.zeros((order, table.shape[1]))
     mean[:, :rank] = interaction.initial_means(rng)
     prior = Prior(alpha, rank, mean, np.full(order, START_VARIANCE), np.zeros_like(mean), COLDEST)
+    spread = 1.0
+    if batches.links and batches.links.follow_popularity:
+        prior.temperature, spread = 2 * COLDEST, 0.5  # as in `loop`, for the sake of rare rows
     if additive:
         prior.bias_variances, prior.dispersion = additive.variances.copy(), additive.dispersion
         prior.unit = min(1, 2 * additive.dispersion**0.5)
@@ -66,7 +69,7 @@ def initial_state(
         prior.temperature, prior.dispersion = earlier.prior.temperature, earlier.prior.dispersion
     for mode, pool in enumerate(pools):
         table[mode] = mean[mode]
-        table[pool, :rank] = table[mode, :rank] + scatter(rng, len(pool), rank)
+        table[pool, :rank] = table[mode, :rank] + spread * scatter(rng, len(pool), rank)
     if warm:
         known = warm.sources != UNSEEN
         table[known] = old[warm.sources[known]]

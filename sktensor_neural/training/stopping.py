@@ -107,7 +107,7 @@ def search(
     trainer.restore(best.state)
     # Popularity ends up in the biases, so a model that draws by it needs them.
     links = trainer.batches.links
-    if is_auto(settings.fit_bias) and best.share == 1 and not (links and links.copies is not None):
+    if is_auto(settings.fit_bias) and best.share == 1 and not (links and links.follow_popularity):
         _drop_idle_biases(trainer, validation, best.state)
     return min(best.anneal, settings.max_iter - epoch), best.share
 
