@@ -2,6 +2,8 @@
 
 from .estimators.cp import CPDecomposer
 from .estimators.neat import NeATDecomposer
+from .estimators.nonfat import NonfatTrajectory
+from .estimators.time_baselines import TemporalDecomposer
 
 __version__ = "0.1.0"
-__all__ = ["CPDecomposer", "NeATDecomposer"]
+__all__ = ["CPDecomposer", "NeATDecomposer", "NonfatTrajectory", "TemporalDecomposer"]

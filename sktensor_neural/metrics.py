@@ -1,5 +1,6 @@
-"""Ranking metrics: where a model puts held-out entries among all of one mode's ids.
+"""Metrics of ranking and of uncertainty.
 
+Ranking asks where a model puts held-out entries among all of one mode's ids.
 Ties are fair: an entry that ties with other candidates gets the mean over every order of them.
 """
 
@@ -21,7 +22,9 @@ from .estimators.scoring import observed_values
 
 __all__ = [
     "hits_at_k",
+    "interval_coverage",
     "make_ranking_scorer",
+    "mean_log_likelihood",
     "mean_reciprocal_rank",
     "ndcg_at_k",
     "rank_entries",
@@ -228,3 +231,33 @@ def ranking_metrics_from_scores(
             counts[chunk] = np.count_nonzero([higher & mask, level & mask], axis=2).T
     apart, together = (_ranks(queries, counts) for counts in rivals)
     return {"mrr": _mrr(apart), "hits": _hits(apart, k), "ndcg": _ndcg(together, k)}
+
+
+def _with_uncertainty(estimator: Any) -> Any:
+    if not hasattr(estimator := decomposer_of(estimator), "log_likelihood"):
+        raise TypeError(
+            f"{estimator!r} has no predictive distribution. NonfatTrajectory has one, and so has "
+            "TemporalDecomposer with decoder='gp'."
+        )
+    return estimator
+
+
+def mean_log_likelihood(estimator: Any, X: Any, y: Any = None) -> float:
+    """Return the mean of ``estimator.log_likelihood``. This is a scorer: higher is better.
+
+    Unlike an error, it also rewards intervals of the right width.
+    """
+    return float(_with_uncertainty(estimator).log_likelihood(X, y).mean())
+
+
+def interval_coverage(estimator: Any, X: Any, y: Any = None, *, coverage: float = 0.9) -> float:
+    """Return the share of the values that lie in ``estimator.predict_interval(X, coverage)``."""
+    estimator = _with_uncertainty(estimator)
+    entries = estimator._read(X)
+    values = entries.values if entries.shape or y is None else read_y(y)
+    lower, upper = estimator.predict_interval(X, coverage)
+    values = observed_values(estimator._fitted.model, None, entries, values)
+    assert values is not None
+    if len(values) != len(lower):
+        raise ValueError(f"X has {len(lower)} rows, but y has {len(values)}.")
+    return float(((lower <= values) & (values <= upper))[~np.isnan(values)].mean())

@@ -1,21 +1,31 @@
-"""Split entries, convert between tensors and tables, and sample non-links."""
+"""Split entries at random or by time, convert between tensors and tables, and sample non-links."""
 
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import sparse
 from numpy.typing import NDArray
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import BaseCrossValidator, train_test_split
 
 from .checks import check_integer, draw_seed
 from .entries.encoding import find_modes, mode_ids, positions
-from .entries.reading import Entries, as_container, is_tensor, make_coo, read_entries
+from .entries.reading import (
+    Entries,
+    as_container,
+    find_time_mode,
+    is_tensor,
+    make_coo,
+    read_entries,
+    table_columns,
+)
 from .entries.targets import align, are_counts, as_numbers, read_y
+from .entries.times import read_times
 from .training.links import LinkSet, NonLinkSampler, hash_cells
 
-__all__ = ["sample_negatives", "split_entries", "to_table", "to_tensor"]
+__all__ = ["ForecastSplit", "sample_negatives", "split_entries", "to_table", "to_tensor"]
 
 Array = NDArray[Any]
 
@@ -57,6 +67,74 @@ def split_entries(X: Any, test_size: float = 0.1, *, random_state: Any = None) -
         for part in (~held_out, held_out)
     )
     return train, test
+
+
+class ForecastSplit(BaseCrossValidator):
+    """Cross-validation that always tests on later times than it trains on.
+
+    The distinct times are cut into consecutive blocks. Each fold tests on one block, and trains on
+    all before it. Rows may come in any order, and those of one time are never parted.
+
+    Parameters
+    ----------
+    n_splits : int, default=5
+    time_mode : int, str or "auto", default="auto"
+        The column of times, as for `NonfatTrajectory`.
+    test_size : int, default=None
+        The distinct times in a test block. By default, a share of ``1 / (n_splits + 1)``.
+    gap : int, default=0
+        The distinct times to leave out before each test block.
+
+    Examples
+    --------
+    >>> X = [[0, 3.5], [1, 1.5], [0, 1.5], [1, 2.5]]
+    >>> [(train.tolist(), test.tolist()) for train, test in ForecastSplit(2).split(X)]
+    [([1, 2], [3]), ([1, 2, 3], [0])]
+    """
+
+    def __init__(
+        self,
+        n_splits: int = 5,
+        *,
+        time_mode: int | str = "auto",
+        test_size: int | None = None,
+        gap: int = 0,
+    ) -> None:
+        self.n_splits, self.time_mode, self.test_size, self.gap = (
+            n_splits,
+            time_mode,
+            test_size,
+            gap,
+        )
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """Return the number of folds."""
+        return self.n_splits
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+        """Yield the positions of each fold's training and test rows. ``X`` is a table."""
+        check_integer("n_splits", self.n_splits, 1)
+        check_integer("gap", self.gap, 0)
+        if self.test_size is not None:
+            check_integer("test_size", self.test_size, 1)
+        if is_tensor(X := as_container(X)):
+            raise ValueError(
+                "scikit-learn splits a tensor by its slices, not by time. Search over "
+                "model_selection.to_table(X) instead."
+            )
+        columns, names = table_columns(X)
+        mode = find_time_mode(self.time_mode, columns, names)
+        column = read_times(f"Column {names[mode] if names else mode!r}", columns[mode])
+        ranks, times = column.ids.factorize(sort=True)
+        size = self.test_size or len(times) // (self.n_splits + 1)
+        first = len(times) - self.n_splits * size
+        if not size or first <= self.gap:
+            raise ValueError(
+                f"{column.title} has {len(times)} distinct times, too few for {self!r}."
+            )
+        for start in range(first, len(times), size):
+            tested = (start <= ranks) & (ranks < start + size)
+            yield np.flatnonzero(ranks < start - self.gap), np.flatnonzero(tested)
 
 
 def _cells(entries: Entries, ids: list[pd.Index]) -> NDArray[np.int32]:

@@ -1,6 +1,7 @@
 """Generators, the download cache, and the published data where they are cached."""
 
 import hashlib
+import pickle
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -10,8 +11,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import root_mean_squared_error
 
-from sktensor_neural import NeATDecomposer, datasets
-from sktensor_neural.datasets import _cache
+from sktensor_neural import NeATDecomposer, NonfatTrajectory, datasets
+from sktensor_neural.datasets import _cache, _temporal
 
 
 def test_bibliography_has_one_venue_per_paper_and_areas(bibliography):
@@ -116,3 +117,35 @@ def test_movielens_ratings(real, make):
     model = make().fit(data.train)
     error = root_mean_squared_error(data.valid.data, model.predict(data.valid))
     assert error < 0.83 * data.valid.data.std()
+
+
+@pytest.mark.parametrize(
+    ("fetch", "sizes", "n_times"),
+    [
+        (datasets.fetch_beijing_air, (8000, 2000, 3), 158),
+        (datasets.fetch_beijing_air_20k, (16_000, 4000, 3), 315),
+        (datasets.fetch_server_room, (8000, 2000, 4), 3831),
+        (datasets.fetch_ca_weather, (12_000, 3000, 5), 52),
+        (datasets.fetch_ad_clicks, (8000, 2000, 4), 178),
+        (datasets.fetch_dblp_temporal, (40_000, 10_000, 4), 11),
+    ],
+)
+def test_temporal_splits(real, fetch, sizes, n_times):
+    data = real(fetch)
+    assert (len(data.train_target), *data.test.shape) == sizes
+    assert data.data["time"].nunique() == n_times
+    assert data.test.merge(data.train).empty
+
+
+def test_a_data_file_cannot_run_code(tmp_path):
+    path = tmp_path / "file.npy"
+    np.save(path, {"values": np.arange(3), "call": print}, allow_pickle=True)
+    with pytest.raises(pickle.UnpicklingError, match="may hold only arrays"):
+        _temporal.read_pickled(path)
+
+
+def test_nonfat_beats_the_paper_on_beijing(real):
+    data = real(datasets.fetch_beijing_air)
+    X, y = data.train, data.train_target
+    model = NonfatTrajectory(random_state=0).fit(X[:7000], y[:7000])
+    assert root_mean_squared_error(y[7000:], model.predict(X[7000:])) < 0.27  # the paper: 0.315

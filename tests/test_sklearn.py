@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
-from sktensor_neural import CPDecomposer, NeATDecomposer
+from sktensor_neural import CPDecomposer, NeATDecomposer, NonfatTrajectory, TemporalDecomposer
 from sktensor_neural.model_selection import to_table
 
 WAIVED = {
@@ -27,6 +27,11 @@ WAIVED = {
     [
         estimator(rank=2, loss=loss, max_iter=20)
         for estimator in (NeATDecomposer, CPDecomposer)
+        for loss in ("auto", "bernoulli", "gaussian", "poisson")
+    ]
+    + [
+        estimator(rank=2, loss=loss, max_iter=6)
+        for estimator in (NonfatTrajectory, TemporalDecomposer)
         for loss in ("auto", "bernoulli", "gaussian", "poisson")
     ],
     expected_failed_checks=lambda estimator: WAIVED,

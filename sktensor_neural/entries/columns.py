@@ -71,18 +71,19 @@ def _first_row(bad: Array, codes: Array | None) -> tuple[int, int]:
     return row, row if codes is None else int(codes[row])
 
 
-def _refuse_missing(title: str, missing: Array) -> None:
+def refuse_missing(title: str, missing: Array, what: str = "id") -> None:
+    """Raise if any entry's id or time is missing."""
     if missing.any():
         raise ValueError(
-            f"{title} has a missing id (NaN) in row {np.argmax(missing)}. "
-            "Drop such rows, or give them an id of their own."
+            f"{title} has a missing {what} (NaN) in row {np.argmax(missing)}. "
+            f"Drop such rows{', or give them an id of their own' * (what == 'id')}."
         )
 
 
 def _whole(title: str, numbers: Array, codes: Array | None) -> Array:
     """Convert floats to integers, or say why they cannot be ids."""
     if codes is None:
-        _refuse_missing(title, np.isnan(numbers))
+        refuse_missing(title, np.isnan(numbers))
     exact = 2.0 ** (min(np.finfo(numbers.dtype).nmant, 52) + 1)
     problems = (
         (np.isinf(numbers), "an infinite id", "Drop such rows."),
@@ -138,16 +139,16 @@ def _refuse_mixed(title: str, values: Array) -> None:
     )
 
 
-def read_column(title: str, values: Any) -> Column:
-    """Check a 1-D array or Series of ids."""
+def read_column(title: str, values: Any, whole: bool = True) -> Column:
+    """Check a 1-D array or Series of ids. Unless ``whole``, they may be fractions."""
     dtype = values.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "biufc":
         numbers = np.asarray(values)
         if dtype.kind == "c":
             raise ValueError(f"Complex data not supported: {title} cannot be ids.")
-        return Column(
-            title, as_index(_whole(title, numbers, None) if dtype.kind == "f" else numbers)
-        )
+        if dtype.kind == "f":
+            numbers = _whole(title, numbers, None) if whole else numbers.astype(np.float64)
+        return Column(title, as_index(numbers))
 
     declared = isinstance(dtype, pd.CategoricalDtype)
     if declared:
@@ -158,9 +159,9 @@ def read_column(title: str, values: Any) -> Column:
             codes, distinct = pd.factorize(values)
         except TypeError:  # an unhashable id
             _refuse_mixed(title, np.asarray(values))
-    _refuse_missing(title, codes < 0)
+    refuse_missing(title, codes < 0)
     ids = as_index(distinct)
-    if ids.dtype.kind == "f" or ids.inferred_type == "decimal":
+    if whole and (ids.dtype.kind == "f" or ids.inferred_type == "decimal"):
         numbers = np.asarray(ids, ids.dtype if ids.dtype.kind == "f" else float)
         # Declaring fractional categories is deliberate, so they are let through.
         if not declared or (numbers == np.floor(numbers)).all():

@@ -2,21 +2,21 @@
 
 Row ``k`` of the table is mode ``k``'s cold-start row. The ids that have a training entry follow,
 numbered by first appearance, so that renaming ids does not change a fit. Ids that come later get
-the rows after those.
+the rows after those. A mode of times has no rows: its `Clock` gives ticks in their place.
 """
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .clock import Clock
 from .columns import NUMBERS, STRINGS, Array, Column, as_index, kind_of
-from .reading import Entries
+from .reading import Entries, find_mode
 
 UNSEEN = -1
 Rows = NDArray[np.int32]
@@ -115,12 +115,23 @@ class IdMap:
             ids, np.pad(self.rows, (0, len(ids) - len(self.ids)), constant_values=UNSEEN), pieces
         )
 
+    def to_state(self) -> dict[str, Any]:
+        """Return plain arrays. Ids that are 0, 1, ... are stored as None."""
+        ids = None if isinstance(self.ids, pd.RangeIndex) else self.ids.to_numpy()
+        return {"ids": ids, "rows": self.rows}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """Undo `to_state`."""
+        ids, rows = state["ids"], np.array(state["rows"])
+        return cls(pd.RangeIndex(len(rows)) if ids is None else as_index(ids), rows)
+
 
 @dataclass(frozen=True)
 class Encoder:
     """The id maps of all modes, and what kind of input they came from."""
 
-    maps: tuple[IdMap, ...]
+    maps: tuple[IdMap | Clock, ...]
     names: tuple[Hashable, ...] | None
     from_tensor: bool
     n_rows: int
@@ -130,8 +141,13 @@ class Encoder:
     def fit(cls, entries: Entries) -> tuple[Self, Rows]:
         """Return the encoder of some training entries, and their rows, ``(entries, modes)``."""
         n_rows = len(entries.columns)
-        maps, rows = [], np.empty((len(entries), n_rows), np.int32)
+        maps: list[IdMap | Clock] = []
+        rows = np.empty((len(entries), n_rows), np.int32)
         for mode, column in enumerate(entries.columns):
+            if mode == entries.time_mode:
+                maps.append(Clock.fit(column))
+                rows[:, mode] = maps[mode].lookup(column)
+                continue
             codes, seen = column.factorize()
             ids = column.ids if column.declared else seen.sort_values()
             row_of = np.full(len(ids), UNSEEN, np.int32)
@@ -148,7 +164,9 @@ class Encoder:
         for mode in modes:
             size = entries.shape[mode] if entries.shape else 0
             maps[mode], added = maps[mode].grown(entries.columns[mode], size, n_rows)
-            if added:
+            if mode == self.time_mode:
+                pools[mode] = np.unique(maps[mode].rows)
+            elif added:
                 pools[mode] = np.append(pools[mode], np.arange(added, dtype=np.int32) + n_rows)
             n_rows += added
         grown = replace(self, maps=tuple(maps), n_rows=n_rows)
@@ -161,25 +179,44 @@ class Encoder:
         return len(self.maps)
 
     @cached_property
+    def time_mode(self) -> int | None:
+        """The position of the time, if there is one."""
+        return next((k for k, m in enumerate(self.maps) if isinstance(m, Clock)), None)
+
+    @property
+    def clock(self) -> Clock:
+        """The time's map."""
+        return next(m for m in self.maps if isinstance(m, Clock))
+
+    def retimed(self, earlier: "Encoder", rows: Rows) -> tuple[Self, Rows]:
+        """Return an encoder whose clock spans all its times, and an earlier one's rows under it."""
+        if (mode := self.time_mode) is None:
+            return self, rows
+        clock, rows = Clock.fit(Column("", self.clock.ids)), rows.copy()
+        ticks = clock.lookup(Column("", earlier.clock.ids))
+        rows[:, mode] = ticks[np.searchsorted(earlier.clock.rows, rows[:, mode])]
+        return replace(self, maps=(*self.maps[:mode], clock, *self.maps[mode + 1 :])), rows
+
+    @cached_property
     def pools(self) -> list[Rows]:
         """The rows of each mode's ids, in increasing order."""
-        return [np.sort(m.rows[m.rows != UNSEEN]) for m in self.maps]
+        return [
+            np.unique(m.rows) if isinstance(m, Clock) else np.sort(m.rows[m.rows != UNSEEN])
+            for m in self.maps
+        ]
 
-    def check_names(self, entries: Entries) -> None:
+    def check_names(self, names: tuple[Hashable, ...] | None) -> None:
         """Refuse a DataFrame whose columns are not the fitted ones, in the fitted order."""
-        if self.names is not None and entries.names is not None and entries.names != self.names:
+        if self.names is not None and names is not None and names != self.names:
             raise ValueError(
                 "The feature names should match those that were passed during fit. X has the "
-                f"columns {list(entries.names)}; select or rename them to {list(self.names)}."
+                f"columns {list(names)}; select or rename them to {list(self.names)}."
             )
 
     def to_state(self) -> dict[str, Any]:
-        """Return plain values and arrays. A mode whose ids are 0, 1, ... stores None for them."""
+        """Return plain values and arrays."""
         return {
-            "ids": [
-                None if isinstance(m.ids, pd.RangeIndex) else m.ids.to_numpy() for m in self.maps
-            ],
-            "rows": [m.rows for m in self.maps],
+            "maps": [id_map.to_state() for id_map in self.maps],
             "names": self.names,
             "from_tensor": self.from_tensor,
             "n_rows": self.n_rows,
@@ -189,21 +226,8 @@ class Encoder:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Undo `to_state`."""
-        maps = tuple(
-            IdMap(pd.RangeIndex(len(rows)) if ids is None else as_index(ids), np.array(rows))
-            for ids, rows in zip(state["ids"], state["rows"], strict=True)
-        )
+        maps = tuple((Clock if "times" in m else IdMap).from_state(m) for m in state["maps"])
         return cls(maps, state["names"], state["from_tensor"], state["n_rows"], state["first_size"])
-
-
-def find_mode(mode: Any, order: int, names: tuple[Hashable, ...] | None, parameter: str) -> int:
-    """Return the position of a mode given by position or by column name."""
-    if isinstance(mode, Integral) and not isinstance(mode, bool) and -order <= int(mode) < order:
-        return int(mode) % order
-    if isinstance(mode, str) and mode in (names or ()):
-        return (names or ()).index(mode)
-    by_name = f" or one of {list(names)}" if names else ""
-    raise ValueError(f"{parameter} takes a position from 0 to {order - 1}{by_name}, not {mode!r}.")
 
 
 def find_modes(

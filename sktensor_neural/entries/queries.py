@@ -63,7 +63,7 @@ def read_exclude(exclude: Any, encoder: Encoder, mode: int, read: Reader) -> Col
     table, modes = as_container(exclude), range(encoder.order)
     if is_tensor(table):
         if len(table.shape) == len(modes):
-            return dict(enumerate(read_entries(table).observed().columns))
+            return dict(enumerate(read_entries(table, encoder.time_mode).observed().columns))
     elif isinstance(table, pd.DataFrame) and (encoder.names or table.shape[1] != len(modes)):
         labels = _labels(encoder, table)
         present = [k for k in modes if labels[k] in table.columns]

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ import scipy.sparse
 import sparse
 import torch
 
+from ..checks import is_auto
 from .columns import Array, Column, read_column
+from .times import guess_time_mode, read_times
 
 MIN_ORDER, MAX_ORDER = 2, 16
 MAX_MODE_SIZE = 2**31 - 1
@@ -24,6 +27,7 @@ class Entries:
     names: tuple[Hashable, ...] | None = None  # a DataFrame's column labels
     shape: tuple[int, ...] | None = None  # a tensor's shape
     values: Array | None = None  # a tensor's stored values, NaN included
+    time_mode: int | None = None  # the column that holds times, not ids
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -157,20 +161,51 @@ def count_modes(X: Any) -> int:
     return int(X.shape[1])
 
 
-def read_entries(X: Any) -> Entries:
-    """Check a tensor or a table, without changing it."""
-    X = as_container(X)
-    if is_tensor(X):
-        return _read_tensor(X)
+def find_mode(mode: Any, order: int, names: tuple[Hashable, ...] | None, parameter: str) -> int:
+    """Return the position of a mode given by position or by column name."""
+    if isinstance(mode, Integral) and not isinstance(mode, bool) and -order <= int(mode) < order:
+        return int(mode) % order
+    if isinstance(mode, str) and mode in (names or ()):
+        return (names or ()).index(mode)
+    by_name = f" or one of {list(names)}" if names else ""
+    raise ValueError(f"{parameter} takes a position from 0 to {order - 1}{by_name}, not {mode!r}.")
+
+
+def table_columns(X: Any) -> tuple[list[Any], tuple[Hashable, ...] | None]:
+    """Return the columns of a DataFrame or a 2-D array, and a DataFrame's labels."""
     check_order(count_modes(X), X.shape)
     if isinstance(X, pd.DataFrame):
         if not X.columns.is_unique:
             raise ValueError(f"The columns of X need distinct names, but are {list(X.columns)}.")
-        columns = tuple(read_column(f"Column {name!r}", series) for name, series in X.items())
-        return Entries(columns, names=tuple(X.columns))
+        return [series for _, series in X.items()], tuple(X.columns)
     if np.ma.is_masked(X):
         X = np.where(X.mask, np.array(None), X.data)
-    return Entries(tuple(read_column(f"Column {k}", ids) for k, ids in enumerate(np.asarray(X).T)))
+    return list(np.asarray(X).T), None
+
+
+def find_time_mode(time_mode: Any, columns: list[Any], names: tuple[Hashable, ...] | None) -> int:
+    """Resolve the parameter ``time_mode`` for the result of `table_columns`."""
+    if is_auto(time_mode):
+        return guess_time_mode(columns, names)
+    return find_mode(time_mode, len(columns), names, "time_mode")
+
+
+def read_entries(X: Any, time_mode: Any = None) -> Entries:
+    """Check a tensor or a table, without changing it. ``time_mode`` may name a mode of times."""
+    X = as_container(X)
+    if is_tensor(X):
+        entries = _read_tensor(X)
+        if time_mode is None:
+            return entries
+        mode = find_mode(-1 if is_auto(time_mode) else time_mode, len(X.shape), None, "time_mode")
+        return replace(entries, time_mode=mode)
+    columns, names = table_columns(X)
+    timed = None if time_mode is None else find_time_mode(time_mode, columns, names)
+    read = tuple(
+        (read_times if k == timed else read_column)(f"Column {names[k] if names else k!r}", values)
+        for k, values in enumerate(columns)
+    )
+    return Entries(read, names=names, time_mode=timed)
 
 
 def make_coo(coords: Array, values: Array, shape: tuple[int, ...], fill_value: Any = None) -> Any:

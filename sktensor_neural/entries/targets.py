@@ -205,7 +205,7 @@ def align(
 
 
 def read_training(
-    X: Any, y: Any, sample_weight: Any, loss: str, classes: Any = None
+    X: Any, y: Any, sample_weight: Any, loss: str, classes: Any = None, time_mode: Any = None
 ) -> tuple[Entries, Targets, Array | None]:
     """Read the arguments of ``fit``, and resolve the loss. ``classes`` may list both labels."""
     X = as_container(X)
@@ -214,12 +214,12 @@ def read_training(
             raise ValueError(f"classes lists labels, but loss={loss!r} has none.")
         classes, source = _labels(read_y(classes), "classes").classes, "X" if is_tensor(X) else "y"
         entries, values, weights = align(
-            read_entries(X), None if is_tensor(X) else read_y(y), sample_weight
+            read_entries(X, time_mode), None if is_tensor(X) else read_y(y), sample_weight
         )
         assert values is not None
         return entries, Targets("bernoulli", as_binary(values, classes, source), classes), weights
     if is_tensor(X):
-        entries, values, weights = align(read_entries(X), None, sample_weight)
+        entries, values, weights = align(read_entries(X, time_mode), None, sample_weight)
         assert values is not None
         return entries, _tensor_targets(values, loss), weights
     weights = _read_weights(sample_weight)
@@ -233,5 +233,5 @@ def read_training(
         # scikit-learn expects complaints about y and the weights to come before those about X.
         if loss == "bernoulli" and len(y):
             _labels(y[weights > 0] if weights is not None and len(weights) == len(y) else y, "y")
-    entries, values, weights = align(read_entries(X), y, weights)
+    entries, values, weights = align(read_entries(X, time_mode), y, weights)
     return entries, _links(loss) if values is None else _resolve(values, loss, "y"), weights

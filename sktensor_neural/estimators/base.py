@@ -1,58 +1,29 @@
-"""The scikit-learn interface that every static model shares."""
+"""What the static estimators share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import ClassifierTags, RegressorTags, Tags
-from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
-from ..entries.columns import Array, Column, read_column
-from ..entries.encoding import UNSEEN, Encoder
-from ..entries.reading import Entries
-from ..entries.targets import Targets, read_training, weight_unit
+from ..entries.columns import Array
+from ..entries.encoding import Encoder, Rows
+from ..entries.targets import Targets
+from ..kernels.cpu.simd import aligned_copy
 from ..models.interaction import Interaction
 from ..training.batches import Observations
 from ..training.fold_in import fold_in, with_new_rows
 from ..training.further import train_further
-from ..training.loop import train
 from ..training.model import Model
-from ..training.settings import History
+from ..training.settings import History, Settings
 from ..training.start import WarmStart
-from . import scoring
-from .fitted import Fitted, or_cold, per_fit
-from .imputing import ImputingMixin
-from .parameters import Parameters
-from .ranking import RankingMixin
-from .updating import UpdatingMixin
-
-FORMAT_VERSION = 1
-
-
-def _may_classify(estimator: "BaseDecomposer") -> bool:
-    return estimator._resolved_loss() in ("auto", "bernoulli")
-
-
-def _has_margins(estimator: "BaseDecomposer") -> bool:
-    # An unfitted classifier shows only `predict_proba`. If it showed both methods, one of
-    # scikit-learn's checks would ignore the `categorical` tag and fit it on fractional ids.
-    is_unfitted_classifier = estimator.loss == "bernoulli" and not estimator.__sklearn_is_fitted__()
-    has_margins = _may_classify(estimator) or estimator._resolved_loss() == "softmax"
-    return has_margins and not is_unfitted_classifier
-
-
-_if_classifier: Callable[[Any], Any] = available_if(_may_classify)
-_if_has_margins: Callable[[Any], Any] = available_if(_has_margins)
+from ..training.static import train
+from .interface import Decomposer
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class BaseDecomposer(
-    Parameters, UpdatingMixin, RankingMixin, ImputingMixin, TransformerMixin, BaseEstimator
-):
+class BaseDecomposer(Decomposer):
     """Embeddings, an interaction and a likelihood. A subclass names its interaction."""
 
     _interaction_class: ClassVar[type[Interaction]]
@@ -61,72 +32,32 @@ class BaseDecomposer(
         """Return the interaction's arguments, besides the order and the rank."""
         return {}
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the model. If this raises, the estimator is left as it was.
+    def _settings_for(self, encoder: Encoder, interaction: Interaction) -> Settings:
+        # A step of plain torch is about a hundred launches, which a CPU kernel outruns.
+        return self._settings(encoder, gains_from_gpu=interaction.fused(training=True) is None)
 
-        Parameters
-        ----------
-        X : tensor or table
-            A sparse tensor or a dense array of order 3 or more, where unstored or NaN means
-            missing; or a DataFrame or 2-D array with a column of ids per mode.
-        y : array-like of shape (n_entries,), default=None
-            A table's values; None means that its rows are links. Ignored for a tensor.
-        sample_weight : array-like, default=None
-            One weight per entry, or per slice of a tensor. Only their ratios matter.
+    def _train(
+        self,
+        encoder: Encoder,
+        targets: Targets,
+        rows: Rows,
+        weights: Array | None,
+        sources: Array | None,
+    ) -> tuple[Model, History]:
+        options = self._interaction_options(targets.values is None)
+        interaction, warm = self._interaction_class(encoder.order, int(self.rank), **options), None
+        if sources is not None:
+            warm = WarmStart(self._fitted.model, sources)
+            if warm.model.interaction.structure() != interaction.structure():
+                raise ValueError(
+                    "warm_start=True needs the same rank and layer sizes as the previous fit. Set "
+                    "warm_start=False to change them."
+                )
+        settings = self._settings_for(encoder, interaction)
+        return train(interaction, targets, rows, weights, encoder.pools, settings, warm)
 
-        Returns
-        -------
-        self
-        """
-        return self._fit(X, y, sample_weight)
-
-    def _fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
-        self._check_parameters()
-        entries, targets, weights = read_training(X, y, sample_weight, self.loss, classes)
-        encoder, rows = Encoder.fit(entries)
-        interaction = self._interaction_class(
-            encoder.order, int(self.rank), **self._interaction_options(targets.values is None)
-        )
-        settings = self._settings(encoder, interaction)
-        start = self._warm_start(encoder, entries, interaction, targets.loss, targets.classes)
-        model, history = train(interaction, targets, rows, weights, encoder.pools, settings, start)
-
-        for name in ("classes_", "feature_names_in_"):
-            self.__dict__.pop(name, None)
-        self._fitted = Fitted(encoder, model)
-        self._weight_unit, self._early = weight_unit(sample_weight), None
-        self.loss_ = targets.loss
-        self.n_iter_ = len(history.losses)
-        self.loss_curve_ = history.losses
-        self.validation_scores_ = history.validation_scores or None
-        self.n_features_in_ = encoder.order
-        if targets.classes is not None:
-            self.classes_ = targets.classes.copy()
-        if encoder.names and all(isinstance(name, str) for name in encoder.names):
-            self.feature_names_in_ = np.array(encoder.names, dtype=object)
-        return self
-
-    def _warm_start(
-        self, encoder: Encoder, entries: Entries, interaction: Interaction, loss: str, classes: Any
-    ) -> WarmStart | None:
-        if not (self.warm_start and self.__sklearn_is_fitted__()):
-            return None
-        old = self._fitted
-        same_task = loss == self.loss_ and np.array_equal(
-            classes, getattr(self, "classes_", classes)
-        )
-        if not same_task or old.model.interaction.structure() != interaction.structure():
-            raise ValueError(
-                "warm_start=True needs the same loss, classes, number of modes, rank and layer "
-                "sizes as the previous fit. Set warm_start=False to change them."
-            )
-        old.encoder.check_names(entries)
-        sources = np.full(encoder.n_rows, UNSEEN)
-        for mode, (id_map, column) in enumerate(zip(encoder.maps, entries.columns, strict=True)):
-            seen = id_map.rows != UNSEEN
-            ids = Column(column.title, id_map.ids[seen])
-            sources[id_map.rows[seen]] = old.lookup(mode, ids, strict=False)
-        return WarmStart(old.model, sources)
+    def _load_model(self, state: dict[str, Any]) -> Model:
+        return Model.from_state(state, self._interaction_class)
 
     def _with_new_rows(self, encoder: Encoder, mode: int, data: Observations) -> Model:
         return with_new_rows(self._fitted.model, encoder.pools, mode, data)
@@ -144,224 +75,40 @@ class BaseDecomposer(
         return interaction
 
     def _trained_further(self, encoder: Encoder, data: Observations) -> tuple[Model, History]:
-        settings = self._settings(encoder, self._same_interaction(encoder))
+        settings = self._settings_for(encoder, self._same_interaction(encoder))
         return train_further(self._fitted.model, encoder.pools, data, settings)
 
     def _trained_anew(
         self, encoder: Encoder, targets: Targets, rows: Array, weights: Array | None
     ) -> tuple[Model, History]:
         interaction = self._same_interaction(encoder)
-        settings = self._settings(encoder, interaction)
+        settings = self._settings_for(encoder, interaction)
         return train(interaction, targets, rows, weights, encoder.pools, settings, None)
-
-    def _raw_scores(self, X: Any) -> Array:
-        rows, model = self._rows_to_predict(X), self._fitted.model
-        return model.likelihood.raw(model.scores(rows))
-
-    def predict(self, X: Any) -> Array:
-        """Predict a label, a value or a rate for each entry; under softmax loss, a score.
-
-        Parameters
-        ----------
-        X : tensor or table
-            A tensor's stored entries are predicted, in the order of ``COO.coords``.
-
-        Returns
-        -------
-        ndarray of shape (n_entries,)
-        """
-        scores = self._raw_scores(X)
-        if self.loss_ == "bernoulli":
-            return self.classes_[(scores > 0).astype(np.intp)]
-        return scores if self.loss_ == "softmax" else self._fitted.model.likelihood.mean(scores)
-
-    @_if_has_margins
-    def decision_function(self, X: Any) -> Array:
-        """Return each entry's log-odds of ``classes_[1]``, or under softmax loss its score."""
-        return self._raw_scores(X)
-
-    @_if_classifier
-    def predict_proba(self, X: Any) -> Array:
-        """Return ``(n_entries, 2)`` probabilities of ``classes_``, under Bernoulli loss.
-
-        For links, they assume even odds against non-links of the kind seen in training.
-        """
-        scores = self._raw_scores(X)
-        return self._fitted.model.likelihood.mean(np.column_stack([-scores, scores]))
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Return ROC AUC for binary data, R² for Gaussian and D² for Poisson.
-
-        Links are scored against seeded, uniformly drawn cells that are links neither in ``X``
-        nor in training. A tensor with another number of slices than the fitted one holds new
-        entities: each is folded in on half of its entries, and the rest are scored.
-
-        Parameters
-        ----------
-        X, y, sample_weight
-            As for `fit`.
-
-        Returns
-        -------
-        float
-        """
-        entries, classes = self._read(X), getattr(self, "classes_", None)
-        return scoring.score(self._fitted, classes, entries, y, sample_weight, self._strict)
-
-    def transform(self, X: Any) -> Array:
-        """Embed a tensor's slices by fold-in, or look up the embeddings of a table's rows.
-
-        Parameters
-        ----------
-        X : tensor or table
-            Of the kind that was fitted.
-
-        Returns
-        -------
-        ndarray of shape (n_slices, rank) or (n_entries, n_modes * rank)
-            An empty slice gets the cold-start row.
-        """
-        entries, fitted = self._read(X).observed(), self._fitted
-        model = fitted.model
-        if fitted.encoder.from_tensor != (entries.shape is not None):
-            kind, cure = ("tensor", "to_tensor") if entries.shape is None else ("table", "to_table")
-            raise ValueError(
-                f"transform takes the kind of input that was fitted, a {kind}. Convert X with "
-                f"model_selection.{cure}, or look up fitted rows with embeddings(mode, ids)."
-            )
-        if entries.shape is None:
-            rows = or_cold(fitted.encode(entries, self._strict))
-            return np.hstack(
-                [self._present(k, model.table[rows[:, k]]) for k in range(rows.shape[1])]
-            )
-        values = scoring.observed_values(
-            model, getattr(self, "classes_", None), entries, entries.values
-        )
-        if model.links and values is not None:
-            raise ValueError("The model was fitted on links, but X stores zeros. Store only ones.")
-        rows = or_cold(fitted.encode(entries, self._strict, first_mode=1))
-        slices, folded = fold_in(
-            model.unblended,
-            fitted.encoder.pools,
-            Observations.of(model.likelihood, rows, values, None),
-            embed=True,
-        )
-        result = self._present(0, model.table[:1]).repeat(entries.shape[0], axis=0)
-        result[slices] = self._present(0, folded)
-        return result
-
-    def embeddings(self, mode: int | str, ids: Any = None) -> Array:
-        """Return fitted rows.
-
-        Parameters
-        ----------
-        mode : int or str
-            A position or a column name.
-        ids : array-like, default=None
-            The ids to look up; by default all of ``ids_[mode]``.
-
-        Returns
-        -------
-        ndarray of shape (n_ids, rank)
-        """
-        k = self._mode(mode)
-        if ids is None:
-            return self._present(k, self._rows(k, self._fitted.encoder.maps[k].rows))
-        column = read_column(f"Mode {mode!r}", pd.Series(ids))
-        return self._present(k, self._rows(k, self._fitted.lookup(k, column, self._strict)))
-
-    def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """Name `transform`'s columns: ``neatdecomposer0`` for tensors, ``user_0`` for tables."""
-        check_is_fitted(self)
-        encoder, components = self._fitted.encoder, range(self._fitted.model.interaction.rank)
-        if encoder.from_tensor:
-            return np.array([f"{type(self).__name__.lower()}{r}" for r in components], dtype=object)
-        names = getattr(self, "feature_names_in_", None)
-        if input_features is not None:
-            if names is not None and list(input_features) != list(names):
-                raise ValueError("input_features is not equal to feature_names_in_.")
-            if len(input_features) != encoder.order:
-                raise ValueError(f"input_features should have length equal to {encoder.order}.")
-            names = input_features
-        names = [f"x{k}" for k in range(encoder.order)] if names is None else names
-        return np.array([f"{name}_{r}" for name in names for r in components], dtype=object)
-
-    def _rows(self, mode: int, rows: Array) -> Array:
-        return self._fitted.model.table[np.where(rows == UNSEEN, mode, rows)]
 
     def _present(self, mode: int, rows: Array) -> Array:
         """Convert table rows to the embeddings that users see."""
         return rows[:, : self._fitted.model.interaction.rank].astype(np.float64)
 
-    @property
-    @per_fit
-    def factors_(self) -> list[Array]:
-        """Each mode's embeddings."""
-        return [self.embeddings(mode) for mode in range(self.n_features_in_)]
+    def _embed(self, mode: int, rows: Array) -> Array:
+        return self._present(mode, self._fitted.model.table[rows])
 
-    @property
-    @per_fit
-    def biases_(self) -> list[Array]:
-        """Each mode's biases, in the units of the raw score."""
+    def _embed_slices(self, data: Observations, n: int) -> Array:
+        fitted = self._fitted
+        rows = fold_in(fitted.model.unblended, fitted.encoder.pools, data, embed=True)[1]
+        return self._present(0, rows)
+
+    def _slice_scorer(self, data: Observations, n: int) -> Callable[[Rows], Array]:
         model = self._fitted.model
-        biases = model.table[:, model.interaction.rank].astype(np.float64) * model.likelihood.scale
-        maps = enumerate(self._fitted.encoder.maps)
-        return [biases[np.where(m.rows == UNSEEN, mode, m.rows)] for mode, m in maps]
+        rows = fold_in(model, self._fitted.encoder.pools, data)[1]
+        return partial(model.decoder.scores, aligned_copy(np.concatenate([model.table, rows])))
 
-    @property
-    @per_fit
-    def intercept_(self) -> float:
-        """The intercept, in the units of the raw score."""
+    def _offsets(self) -> tuple[float, Array]:
         model = self._fitted.model
-        return float(model.likelihood.raw(model.weights[:1].astype(np.float64))[0])
+        intercept = model.likelihood.raw(model.weights[:1].astype(np.float64))[0]
+        return float(intercept), model.table[:, self._rank].astype(
+            np.float64
+        ) * model.likelihood.scale
 
     @property
-    @per_fit
-    def ids_(self) -> list[Array]:
-        """The id of each row of each mode."""
-        return [id_map.ids.to_numpy(copy=True) for id_map in self._fitted.encoder.maps]
-
-    def _resolved_loss(self) -> str:
-        return str(getattr(self, "loss_", self.loss))
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_fitted" in vars(self)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.categorical = tags.input_tags.sparse = tags.input_tags.three_d_array = True
-        loss = self._resolved_loss()
-        if loss == "bernoulli":
-            tags.estimator_type, tags.classifier_tags = (
-                "classifier",
-                ClassifierTags(multi_class=False),
-            )
-        elif loss not in ("auto", "softmax"):
-            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
-            tags.target_tags.positive_only = loss == "poisson"
-        return tags
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(vars(self))
-        if fitted := state.get("_fitted"):
-            state["_fitted"] = {
-                "encoder": fitted.encoder.to_state(),
-                "model": fitted.model.to_state(),
-                "basis": fitted.basis,
-            }
-        return {"format_version": FORMAT_VERSION, **state}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        if (version := state.pop("format_version")) > FORMAT_VERSION:
-            raise ValueError(
-                f"This model was saved in format {version}, and this release of sktensor_neural "
-                f"reads formats up to {FORMAT_VERSION}. Upgrade it."
-            )
-        if fitted := state.get("_fitted"):
-            state["_fitted"] = Fitted(
-                Encoder.from_state(fitted["encoder"]),
-                Model.from_state(fitted["model"], self._interaction_class),
-                fitted["basis"],
-            )
-        self.__dict__.update(state)
+    def _rank(self) -> int:
+        return int(self._fitted.model.interaction.rank)

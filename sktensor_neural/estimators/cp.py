@@ -14,7 +14,7 @@ from .fitted import per_fit
 from .parameters import shared_doc
 
 
-@shared_doc
+@shared_doc()
 @dataclass(kw_only=True, repr=False, eq=False)
 class CPDecomposer(ContributionsMixin, BaseDecomposer):
     r"""Decompose a partly observed tensor into rank-one components.

@@ -7,12 +7,13 @@ from functools import wraps
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from ..entries.columns import Array, Column, read_column
-from ..entries.encoding import UNSEEN, Encoder, Rows, find_mode, with_cold_rows
-from ..entries.reading import Entries, as_container, count_modes, read_entries
-from ..training.model import Model
+from ..entries.encoding import UNSEEN, Encoder, Rows, with_cold_rows
+from ..entries.reading import Entries, as_container, count_modes, find_mode, read_entries
+from ..entries.times import read_times
 
 # Fewer rows than this are a look-up, in which an unseen id is no sign of a mistake.
 _LEAST_ROWS_TO_WARN = 10
@@ -24,7 +25,7 @@ class Fitted:
     """The result of ``fit``."""
 
     encoder: Encoder
-    model: Model
+    model: Any  # a `Model` or a `TemporalModel`
     basis: Any = None  # how rows are presented, if `fold_in` has frozen that
     derived: dict[str, Any] = field(default_factory=dict)  # see `per_fit`; never saved
 
@@ -36,17 +37,16 @@ class Fitted:
                 f"X has {order} features, but {owner} is expecting {self.encoder.order} features "
                 "as input: a table's columns, or a tensor's axes, are the modes."
             )
-        entries = read_entries(X)
-        self.encoder.check_names(entries)
-        return entries
+        self.encoder.check_names(tuple(X.columns) if isinstance(X, pd.DataFrame) else None)
+        return read_entries(X, self.encoder.time_mode)
 
     def read_column(self, mode: int, title: str, values: Any) -> Column:
         """Read one mode's column of a table."""
-        return read_column(title, values)
+        return (read_times if mode == self.encoder.time_mode else read_column)(title, values)
 
     def has_other_slices(self, entries: Entries) -> bool:
         """Say whether this is a tensor whose number of slices the model has never had."""
-        if entries.shape is None or not self.encoder.from_tensor:
+        if entries.shape is None or not self.encoder.from_tensor or self.encoder.time_mode == 0:
             return False
         return not self.encoder.first_size <= entries.shape[0] <= len(self.encoder.maps[0].ids)
 
@@ -97,11 +97,21 @@ class FittedMixin:
         check_is_fitted(self)
         return find_mode(mode, self._fitted.encoder.order, self._fitted.encoder.names, "mode")
 
+    def _entity_mode(self, mode: Any) -> int:
+        if (k := self._mode(mode)) == self._fitted.encoder.time_mode:
+            raise ValueError(
+                f"Mode {mode!r} is the time, which has no entities. Any time can be predicted as "
+                "it is, and partial_fit learns from new ones."
+            )
+        return k
+
     def _rows_to_predict(self, X: Any) -> Rows:
-        entries = self._read(X)
+        return self._encode_to_predict(self._read(X))
+
+    def _encode_to_predict(self, entries: Entries) -> Rows:
         self._fitted.check_slices(entries)
         rows = self._fitted.encode(entries, self._strict)
-        warn_if_mostly_unseen(entries, rows, stacklevel=5)
+        warn_if_mostly_unseen(entries, rows, stacklevel=6)
         return or_cold(rows)
 
 

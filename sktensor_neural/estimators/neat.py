@@ -15,7 +15,7 @@ from .parameters import Auto, shared_doc
 _LINK_DROPOUT = 0.2
 
 
-@shared_doc
+@shared_doc()
 @dataclass(kw_only=True, repr=False, eq=False)
 class NeATDecomposer(ContributionsMixin, BaseDecomposer):
     r"""Decompose a partly observed tensor into components that are small neural networks.

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeVar
 
@@ -9,7 +10,6 @@ import torch
 
 from ..checks import check_choice, check_integer, check_real, draw_seed, is_auto, refuse
 from ..entries.encoding import Encoder, find_modes
-from ..models.interaction import Interaction
 from ..models.likelihoods import LIKELIHOODS
 from ..training.settings import Settings
 
@@ -87,13 +87,27 @@ _SHARED_DOC = """loss : {"auto", "bernoulli", "gaussian", "poisson", "softmax"},
         The modes' names, if they are all strings."""
 
 
-def shared_doc(estimator: _Class) -> _Class:
-    """Put the shared parameters and attributes where the docstring says ``{shared}``."""
-    if estimator.__doc__:
-        # Python 3.13 strips a docstring's indentation, and earlier versions keep it.
-        shared = inspect.cleandoc(_SHARED_DOC)
-        estimator.__doc__ = inspect.cleandoc(estimator.__doc__).replace("{shared}", shared)
-    return estimator
+def _items(doc: str) -> dict[str, str]:
+    """Split a numpydoc section into its items, by name."""
+    return {item.split()[0]: item for item in re.split(r"\n+(?=\S)", doc) if item}
+
+
+def shared_doc(own: str = "{shared}") -> Callable[[_Class], _Class]:
+    """Put the shared parameters and attributes where a docstring says ``{shared}``.
+
+    ``own`` wraps them in the same way, and its items replace those of the same name.
+    """
+    # Python 3.13 strips a docstring's indentation, and earlier versions keep it.
+    own, items = inspect.cleandoc(own), _items(inspect.cleandoc(_SHARED_DOC))
+    shared = "\n".join(item for name, item in items.items() if name not in _items(own))
+    shared = own.replace("{shared}", shared.replace("\nAttributes\n", "\n\nAttributes\n"))
+
+    def document(estimator: _Class) -> _Class:
+        if estimator.__doc__:
+            estimator.__doc__ = inspect.cleandoc(estimator.__doc__).replace("{shared}", shared)
+        return estimator
+
+    return document
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -137,20 +151,18 @@ class Parameters:
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(self.device)):
             refuse("device", self.device, "'auto', 'cpu', 'cuda' or 'cuda:<index>'")
 
-    def _settings(self, encoder: Encoder, interaction: Interaction) -> Settings:
+    def _settings(self, encoder: Encoder, gains_from_gpu: bool) -> Settings:
         resolved: dict[str, Any] = {
             "negative_modes": find_modes(self.negative_modes, encoder.order, encoder.names),
-            "device": self._choose_device(interaction),
+            "device": self._choose_device(gains_from_gpu),
             "seed": draw_seed(self.random_state),
         }
         names = (field.name for field in fields(Settings) if field.name not in resolved)
         return Settings(**resolved, **{name: getattr(self, name) for name in names})
 
-    def _choose_device(self, interaction: Interaction) -> torch.device:
+    def _choose_device(self, gains_from_gpu: bool) -> torch.device:
         if is_auto(self.device):
-            # A step of plain torch is about a hundred launches, which a CPU kernel outruns.
-            gains = interaction.fused(training=True) is None and torch.cuda.is_available()
-            return torch.device("cuda" if gains else "cpu")
+            return torch.device("cuda" if gains_from_gpu and torch.cuda.is_available() else "cpu")
         device = torch.device(self.device)
         if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
             raise ValueError(

@@ -1,18 +1,18 @@
 """What ``score`` measures: held-out entries of fitted entities, or of folded-in slices."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.metrics import d2_tweedie_score, r2_score, roc_auc_score
 
 from ..entries.columns import Array
 from ..entries.encoding import UNSEEN, Rows, with_cold_rows
 from ..entries.reading import Entries
 from ..entries.targets import align, are_counts, as_binary, as_numbers, read_y
-from ..kernels.cpu.simd import aligned_zeros
 from ..training.batches import Observations
-from ..training.fold_in import fold_in
 from ..training.links import LinkSet, NonLinkSampler, even_odds, hash_cells
 from ..training.model import Model
 from .fitted import Fitted, or_cold, warn_if_mostly_unseen
@@ -21,6 +21,9 @@ from .fitted import Fitted, or_cold, warn_if_mostly_unseen
 # each link gets enough non-links, up to ten, to make about this many.
 _NON_LINKS, _SEED = 10_000, 0
 _SHUFFLES, _SHUFFLED_ENTRIES = 20, 20_000
+
+# From entries of the slices 0 to n - 1, and n, to what scores rows that have them past the table.
+SliceScorer = Callable[[Observations, int], Callable[[Rows], Array]]
 
 
 def observed_values(
@@ -50,15 +53,27 @@ def _metric(model: Model, scores: Array, values: Array, weights: Array | None) -
 
 
 def _name_unseen(fitted: Fitted, entries: Entries, rows: Rows) -> tuple[Rows, list[Array]]:
-    """Number the unseen ids past the table's end, in sorted order, and add them to the pools."""
+    """Number the unseen ids past the table's end, in sorted order, and add them to the pools.
+
+    The pool of times is the entries' own, or a forecast's non-links would mostly lie in the past.
+    """
     rows, pools, end = rows.copy(), [], fitted.encoder.n_rows
     for mode, column in enumerate(entries.columns):
+        if mode == fitted.encoder.time_mode:
+            pools.append(np.unique(rows[:, mode]))
+            continue
         unseen = rows[:, mode] == UNSEEN
         codes, ids = column.take(unseen).factorize()
         rows[unseen, mode] = end + ids.argsort().argsort()[codes]
         pools.append(np.append(fitted.encoder.pools[mode], end + np.arange(len(ids))))
         end += len(ids)
     return rows, pools
+
+
+def _forget_unseen(fitted: Fitted, rows: Rows, but: int | None = None) -> Rows:
+    """Undo `_name_unseen`, for cold-start rows."""
+    kept = [mode in (but, fitted.encoder.time_mode) for mode in range(rows.shape[1])]
+    return with_cold_rows(rows, (rows < fitted.encoder.n_rows) | kept)
 
 
 def _add_non_links(
@@ -106,36 +121,47 @@ def _score_entries(
         links, pools = _name_unseen(fitted, entries, rows)
         sampler = NonLinkSampler(model.known.union(links), pools, range(len(pools)))
         rows, values, weights = _add_non_links(sampler, links, weights)
-        rows = with_cold_rows(rows, rows < fitted.encoder.n_rows)
+        rows = _forget_unseen(fitted, rows)
     return _metric(model, model.scores(or_cold(rows)), values, weights)
 
 
+def number_slices(data: Observations) -> tuple[Array, Observations]:
+    """Return the slices that have entries, and the entries with those numbered from 0."""
+    rows = data.rows.copy()
+    slices, rows[:, 0] = np.unique(rows[:, 0], return_inverse=True)
+    return slices, Observations(rows, data.targets, data.weights)
+
+
 def _score_slices(
-    fitted: Fitted, entries: Entries, rows: Rows, values: Array | None, weights: Array | None
+    fitted: Fitted,
+    entries: Entries,
+    rows: Rows,
+    values: Array | None,
+    weights: Array | None,
+    fold: SliceScorer,
 ) -> float:
     """Fold each slice in on half of its entries, chosen by their content, and score the rest."""
     model, n_rows = fitted.model, fitted.encoder.n_rows
     order = np.lexsort((hash_cells(entries.coords.T[:, 1:] + len(entries)), rows[:, 0]))
-    slices, starts, sizes = np.unique(rows[order, 0], return_index=True, return_counts=True)
+    _, starts, sizes = np.unique(rows[order, 0], return_index=True, return_counts=True)
     in_first_half = np.arange(len(order)) < np.repeat(starts + sizes // 2, sizes)
     given, scored = order[in_first_half], order[~in_first_half]
 
-    data = Observations.of(model.likelihood, or_cold(rows), values, weights)
-    folded, new_rows = fold_in(model, fitted.encoder.pools, data.take(given))
-    table = aligned_zeros((n_rows + len(slices), model.table.shape[1]))
-    table[:n_rows], table[n_rows:] = model.table, model.table[0]
-    table[n_rows + np.searchsorted(slices, folded)] = new_rows
+    data = model.observe(or_cold(rows), values, weights)
+    slices, half = number_slices(data.take(given))
+    scores = fold(half, len(slices))
 
     weights = None if weights is None else weights[scored]
     if values is None:
         links, pools = _name_unseen(fitted, entries, rows)
         sampler = NonLinkSampler(LinkSet.of(links), pools, range(len(pools)), keep=0)
         rows, values, weights = _add_non_links(sampler, links[scored], weights)
-        rows = with_cold_rows(rows, (rows < n_rows) | (np.arange(len(pools)) == 0))
+        rows = _forget_unseen(fitted, rows, but=0)
     else:
         rows, values = data.rows[scored], values[scored]
-    rows[:, 0] = n_rows + np.searchsorted(slices, rows[:, 0])
-    return _metric(model, model.decoder.scores(table, rows), values, weights)
+    places = pd.Index(slices).get_indexer(rows[:, 0])
+    rows[:, 0] = np.where(places < 0, 0, n_rows + places)
+    return _metric(model, scores(rows), values, weights)
 
 
 def score(
@@ -145,17 +171,21 @@ def score(
     y: Any,
     sample_weight: Any,
     strict: bool,
+    fold: SliceScorer,
 ) -> float:
     """Return ROC AUC, R² or D² on a tensor or a table."""
     y = None if y is None or entries.shape else read_y(y)
     entries, values, weights = align(entries, y, sample_weight)
     values = observed_values(fitted.model, classes, entries, values)
     new_slices = fitted.has_other_slices(entries)
-    if entries.shape and fitted.encoder.from_tensor and not new_slices:
+    if (
+        entries.shape
+        and fitted.encoder.from_tensor
+        and fitted.encoder.time_mode != 0
+        and not new_slices
+    ):
         rows = or_cold(fitted.encode(entries, strict=False))
-        new_slices = not _are_fitted_slices(
-            fitted.model, Observations.of(fitted.model.likelihood, rows, values, None)
-        )
+        new_slices = not _are_fitted_slices(fitted.model, fitted.model.observe(rows, values, None))
         if new_slices:
             warnings.warn(
                 "X has the fitted shape, but the fitted mode-0 rows explain it no better than "
@@ -166,4 +196,6 @@ def score(
             )
     rows = fitted.encode(entries, strict, first_mode=int(new_slices))
     warn_if_mostly_unseen(entries, rows, least=1)
-    return (_score_slices if new_slices else _score_entries)(fitted, entries, rows, values, weights)
+    if new_slices:
+        return _score_slices(fitted, entries, rows, values, weights, fold)
+    return _score_entries(fitted, entries, rows, values, weights)

@@ -88,7 +88,10 @@ class UpdatingMixin(FittedMixin):
         estimator
             In its ``ids_[mode]``, the new ids follow the old ones.
         """
-        k, (entries, values, weights) = self._mode(mode), self._read_more(X, y, sample_weight)
+        k, (entries, values, weights) = (
+            self._entity_mode(mode),
+            self._read_more(X, y, sample_weight),
+        )
         old = self._fitted
         is_new = old.lookup(k, entries.columns[k], strict=False) == UNSEEN
         if not is_new.any():
@@ -101,7 +104,7 @@ class UpdatingMixin(FittedMixin):
             return copy.deepcopy(self)
         grown = replace(old, encoder=old.encoder.grown(entries, [k]), derived={})
         rows = or_cold(grown.encode(entries, self._strict))
-        data = Observations.of(old.model.likelihood, rows, values, weights)
+        data = old.model.observe(rows, values, weights)
         model = self._with_new_rows(grown.encoder, k, data.take(np.flatnonzero(is_new)))
         twin = object.__new__(type(self))
         vars(twin).update(copy.deepcopy(vars(self) | {"_fitted": None, "_early": None}))
@@ -147,7 +150,11 @@ class UpdatingMixin(FittedMixin):
         rows, early = grown.encode(entries, strict=False), None
         if self._early:
             early = EarlyEntries(*self._early).extended(EarlyEntries.of(rows, values, weights))
-        if early and early.have_doubled:
+        outgrown = encoder.time_mode is not None and encoder.clock.is_outgrown
+        if early and (early.have_doubled or outgrown):
+            encoder, kept = encoder.retimed(old.encoder, early.rows[: -len(rows)])
+            grown = replace(grown, encoder=encoder)
+            early = early._replace(rows=np.concatenate([kept, grown.encode(entries, strict=False)]))
             seen = None if old.model.links else early.values
             targets = Targets(old.model.likelihood.name, seen, fitted_classes)
             unit = float(early.weights.mean())
@@ -157,7 +164,7 @@ class UpdatingMixin(FittedMixin):
             self._weight_unit *= unit
             self.loss_curve_, self.validation_scores_ = [], history.validation_scores or None
         else:
-            data = Observations.of(old.model.likelihood, rows, values, weights)
+            data = old.model.observe(rows, values, weights)
             model, history = self._trained_further(encoder, data)
             self._early = early.to_keep(were_fitted=False) if early else None
         self._fitted = replace(grown, model=model, basis=None, derived={})

@@ -61,7 +61,7 @@ class LabelShareDisplay:
         ``labels`` has one for each of ``ids_[mode]``, or is a dict or Series by id.
         """
         estimator = additive_of(estimator)
-        mode = estimator._mode(mode)
+        mode = estimator._entity_mode(mode)
         labels = _categories(estimator, mode, labels)
         codes = labels.codes[top_places(estimator, mode, n, weighting)[0]]
         counts = [np.bincount(row, minlength=len(labels.categories)) for row in codes]
@@ -118,7 +118,7 @@ class FactorHeatmapDisplay:
         ``labels`` has one for each of ``ids_[mode]``, or is a dict or Series by id.
         """
         estimator = decomposer_of(estimator)
-        mode = estimator._mode(mode)
+        mode = estimator._entity_mode(mode)
         trained = trained_places(estimator, mode)
         labels = _categories(estimator, mode, labels)[trained].remove_unused_categories()
         values = estimator.factors_[mode][trained[np.argsort(labels.codes, kind="stable")]]

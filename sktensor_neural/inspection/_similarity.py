@@ -67,7 +67,7 @@ def nearest_neighbors(
         and ``neighbor_name``.
     """
     estimator = decomposer_of(estimator)
-    mode = estimator._mode(mode)
+    mode = estimator._entity_mode(mode)
     check_integer("k", k, 1)
     check_choice("metric", metric, ["cosine", "euclidean"])
     trained, id_map = trained_places(estimator, mode), estimator._fitted.encoder.maps[mode]
@@ -117,11 +117,12 @@ def _factors(fit: Any) -> tuple[list[Array], list[Column]]:
             raise ValueError("A list of factors needs a matrix per mode, all equally wide.")
         return factors, [Column(f"Mode {k}", pd.RangeIndex(len(f))) for k, f in enumerate(factors)]
     fit = decomposer_of(fit)
-    places = [trained_places(fit, mode) for mode in range(len(fit.factors_))]
+    modes = [k for k in range(len(fit.factors_)) if k != fit._fitted.encoder.time_mode]
+    places = {mode: trained_places(fit, mode) for mode in modes}
     maps = fit._fitted.encoder.maps
     return (
-        [factor[kept] for factor, kept in zip(fit.factors_, places, strict=True)],
-        [Column(f"Mode {k}", maps[k].ids[kept]) for k, kept in enumerate(places)],
+        [fit.factors_[k][kept] for k, kept in places.items()],
+        [Column(f"Mode {k}", maps[k].ids[kept]) for k, kept in places.items()],
     )
 
 

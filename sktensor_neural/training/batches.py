@@ -30,8 +30,8 @@ class Observations:
     """Entries as table rows, with targets in standard units and weights that average 1."""
 
     rows: NDArray[np.int32]
-    targets: NDArray[np.float32]
-    weights: NDArray[np.float32] | None
+    targets: NDArray[Any]
+    weights: NDArray[Any] | None
 
     @classmethod
     def of(cls, likelihood: Likelihood, rows: NDArray[np.int32], values: Any, weights: Any) -> Self:

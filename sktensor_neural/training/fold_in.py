@@ -60,7 +60,7 @@ def _counters(slices: Array) -> Array:
     return np.asarray(np.arange(len(slices)) - np.repeat(np.cumsum(sizes) - sizes, sizes), np.int64)
 
 
-def _with_non_links(
+def with_non_links(
     links: Links, pools: Sequence[Array], mode: int, data: Observations, group: int
 ) -> Observations:
     """Add each slice's non-links: ``group - 1`` after each link, or else at even odds."""
@@ -221,7 +221,7 @@ def fold_in(
         last = min(max(last, first + 1), len(slices))
         group = data.take(np.arange(starts[first], starts[last]))
         if model.links:
-            group = _with_non_links(model.links, pools, mode, group, model.likelihood.group)
+            group = with_non_links(model.links, pools, mode, group, model.likelihood.group)
         problem = _Group(model, mode, group, mean, precision)
         if embed and model.links:
             problem.discount_rare_ids()

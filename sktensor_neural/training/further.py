@@ -19,10 +19,11 @@ from ..kernels.cpu.simd import aligned_copy, aligned_zeros
 from .batches import Batches, Observations, derive_seed
 from .fold_in import fold_in, old_pools
 from .links import Cells, Links, NonLinkSampler
-from .loop import anneal, result
+from .loop import anneal
 from .model import Model
 from .settings import STEPS_PER_EPOCH, History, Settings
 from .start import Snapshot, scatter
+from .static import result
 from .trainer import Trainer
 
 Array = NDArray[Any]
@@ -191,7 +192,7 @@ def train_further(
 
     history, epochs = History(), min(_EPOCHS, settings.max_iter)
     with history.progress(replace(settings, max_iter=epochs)):
-        anneal(trainer, epochs, settings.learning_rate, prior.temperature, history)
+        anneal(trainer, epochs, settings.learning_rate, history)
     table, weights, prior = result(trainer, settings)
     model = model.with_room(len(model.evidence), to_write=True)
     model = replace(

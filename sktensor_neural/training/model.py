@@ -12,6 +12,7 @@ from ..kernels.cpu.simd import aligned_copy
 from ..models.interaction import Interaction, row_width
 from ..models.likelihoods import LIKELIHOODS, Likelihood
 from .additive import Additive
+from .batches import Observations
 from .candidates import candidate_scorer
 from .decoders import Decoder, make_decoder
 from .links import Links, LinkSet
@@ -92,6 +93,10 @@ class Model:
     def scores(self, rows: Array) -> Array:
         """Return the standard score of each entry."""
         return self.decoder.scores(self.table, rows)
+
+    def observe(self, rows: Array, values: Array | None, weights: Array | None) -> Observations:
+        """Pair rows with values, in standard units."""
+        return Observations.of(self.likelihood, rows, values, weights)
 
     def candidate_scorer(self, mode: int, candidates: Array) -> Callable[[Array], Array]:
         """Return a function that scores every candidate for some queries; see `candidates`."""

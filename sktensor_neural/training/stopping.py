@@ -1,26 +1,20 @@
 """Early stopping: the search for the best state on held-out entries."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..checks import is_auto
 from ..entries.encoding import with_cold_rows
+from ..models.likelihoods import Likelihood
 from .additive import Additive, trust
-from .batches import Batch
-from .priors import HOTTEST
+from .batches import Batch, Batches
 from .settings import History, Settings
-from .start import Snapshot
-from .trainer import Trainer
 
 Array = NDArray[Any]
 
-_WARMING = 1.2  # the temperature's rise after an epoch without progress
-_STEPS_PER_PATIENCE = 150
-# Annealing lasts this share of the epochs up to the best one, but if possible this many steps.
-_ANNEAL_SHARE, _ANNEAL_STEPS = 0.6, 3000
+_ANNEAL_SHARE = 0.6  # annealing lasts this share of the epochs up to the best one
 # While nothing is trusted every blend is the same, so the model's own loss counts a little.
 _OWN_SHARE = 0.05
 _FLEETING = 0.2  # losing this share of the gain over a constant ends a state's good run
@@ -29,10 +23,44 @@ _FLEETING = 0.2  # losing this share of the gain over a constant ends a state's 
 _DOUBT, _LINK_DOUBT = 6.0, 2.0
 
 
+class Trainee(Protocol):
+    """A model under training, as the loop sees it."""
+
+    likelihood: Likelihood
+    batches: Batches
+
+    def use(self, batches: Batches) -> None:
+        """Train on these entries from now on."""
+
+    def run_epoch(self, first_rate: float, last_rate: float) -> float:
+        """Train for an epoch, and return its mean loss."""
+
+    def scores(self, rows: Array) -> Array:
+        """Return standard scores."""
+
+    def snapshot(self) -> Any:
+        """Copy the parameters."""
+
+    def restore(self, snapshot: Any) -> None:
+        """Go back to a snapshot."""
+
+    def least_epochs(self) -> tuple[float, float]:
+        """Return the least length of a search per unit of patience, and of annealing."""
+
+    def stall(self) -> None:
+        """Respond to an epoch that did not lower the held-out loss."""
+
+    def end_search(self, validation: "Validation", share: float) -> None:
+        """Look over the best state, which is trusted this far."""
+
+    def plan_annealing(self, epochs: int, most: int) -> int:
+        """Prepare to anneal, and return for how long, given what the search advised."""
+
+
 class Validation:
     """Held-out entries, with non-links that are drawn once."""
 
-    def __init__(self, trainer: Trainer, held_out: Batch, additive: Additive | None) -> None:
+    def __init__(self, trainer: Trainee, held_out: Batch, additive: Additive | None) -> None:
         batches, self.likelihood = trainer.batches, trainer.likelihood
         rows, self.targets, self.weights, _ = held_out
         self.rows = with_cold_rows(rows, batches.evidence[rows] > 0)
@@ -64,22 +92,22 @@ class Validation:
 
 class _Best(NamedTuple):
     criterion: float
-    state: Snapshot
+    state: Any
     share: float
     epoch: int
     anneal: int
 
 
-def _anneal_length(epoch: int, steps_per_epoch: int, max_iter: int) -> int:
-    least = min(max(math.ceil(_ANNEAL_STEPS / steps_per_epoch), 2), 10, max_iter // 3)
-    return max(least, round(_ANNEAL_SHARE * epoch), 1)
+def _anneal_length(epoch: int, least: float, max_iter: int) -> int:
+    return max(min(max(math.ceil(least), 2), max_iter // 3), round(_ANNEAL_SHARE * epoch), 1)
 
 
 def search(
-    trainer: Trainer, validation: Validation, settings: Settings, history: History
+    trainer: Trainee, validation: Validation, settings: Settings, history: History
 ) -> tuple[int, float]:
     """Leave the trainer at its best state. Return the epochs to anneal for, and the trust."""
     rate, patience, needed = settings.learning_rate, settings.n_iter_no_change, 1 - settings.tol
+    least_search, least_anneal = trainer.least_epochs()
     best: _Best | None = None
     best_own, epoch, improved_at = math.inf, 0, 0
     while best is None or epoch + best.anneal < settings.max_iter:
@@ -92,7 +120,7 @@ def search(
         if best is None or criterion < best.criterion * needed:
             improved_at = epoch
         if best is None or criterion < best.criterion:
-            anneal = _anneal_length(epoch, trainer.batches.steps, settings.max_iter)
+            anneal = _anneal_length(epoch, least_anneal, settings.max_iter)
             best = _Best(criterion, trainer.snapshot(), share, epoch, anneal)
         elif criterion - best.criterion > _FLEETING * abs(validation.null_loss - best.criterion):
             # The best state did not last, and annealing must not outlast it. An epoch of that
@@ -101,23 +129,9 @@ def search(
         if own < best_own * needed:
             best_own = own
         else:
-            trainer.prior.temperature = min(trainer.prior.temperature * _WARMING, HOTTEST)
-        if epoch - improved_at >= patience and trainer.steps >= _STEPS_PER_PATIENCE * patience:
+            trainer.stall()
+        if epoch - improved_at >= patience and epoch >= least_search * patience:
             break
     trainer.restore(best.state)
-    # Popularity ends up in the biases, so a model that draws by it needs them.
-    links = trainer.batches.links
-    if is_auto(settings.fit_bias) and best.share == 1 and not (links and links.follow_popularity):
-        _drop_idle_biases(trainer, validation, best.state)
+    trainer.end_search(validation, best.share)
     return min(best.anneal, settings.max_iter - epoch), best.share
-
-
-def _drop_idle_biases(trainer: Trainer, validation: Validation, state: Snapshot) -> None:
-    """Leave the biases out from now on, if the held-out entries are predicted as well without."""
-    rank, scores = trainer.interaction.rank, trainer.scores(validation.rows)
-    biases = state.table[validation.rows, rank].sum(axis=1)
-    if validation.loss(scores - biases + biases.mean()) <= validation.loss(scores):
-        state.weights[0] += biases.mean()
-        state.table[:, rank] = state.prior.mean[:, rank] = 0
-        trainer.fit_biases = False
-        trainer.restore(state)

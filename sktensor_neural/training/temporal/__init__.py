@@ -1,0 +1,1 @@
+"""Train temporal models, and keep the result."""
