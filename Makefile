@@ -19,6 +19,8 @@ benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/defaults.py
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
+	$(BIN)/python benchmarks/applications.py
 
 # torch goes first, so that nothing else picks another build of it.
 $(INSTALLED): setup.cfg constraints.txt

@@ -8,16 +8,11 @@ from baselines import (
     SEEDS,
     additive,
     labelled,
-    mean_reciprocal_rank,
     pair_lookup,
     print_machine,
     report,
 )
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
-from sklearn.model_selection import StratifiedKFold, cross_val_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from sktensor_neural import CPDecomposer, NeATDecomposer, datasets
 
@@ -47,14 +42,9 @@ def default_links():
     data = datasets.fetch_movielens()
     cells, truth = labelled(data.test, data.test_negatives)
     report("pair lookup, AUC", roc_auc_score(truth, pair_lookup(data.train, cells, (0, 2))))
-    counts = np.bincount(data.train.coords[1], minlength=data.train.shape[1])
-    report(
-        "popularity, MRR", mean_reciprocal_rank(lambda c: counts[c[:, 1]], data.train, data.test)
-    )
     for name in ESTIMATORS:
         scorers = [model.decision_function for model in fit_seeds(name, data.train)]
         report(f"{name}, AUC", [roc_auc_score(truth, score(cells)) for score in scorers])
-        report(f"{name}, MRR", [mean_reciprocal_rank(s, data.train, data.test) for s in scorers])
 
 
 def ratings():
@@ -71,26 +61,8 @@ def ratings():
         report(name, [error(model) for model in fit_seeds(name, data.train)])
 
 
-def authors():
-    print("DBLP research areas of held-out authors, all defaults: five-fold accuracy")
-    data = datasets.fetch_dblp_four_area()
-
-    def accuracy(X, seed, *steps):
-        pipeline = make_pipeline(*steps, LogisticRegression(max_iter=1000))
-        folds = StratifiedKFold(shuffle=True, random_state=seed)
-        return cross_val_score(pipeline, X, data.target, cv=folds).mean()
-
-    report("counting venues", [accuracy(data.data.sum(axis=1).todense(), seed) for seed in SEEDS])
-    for name, estimator in ESTIMATORS.items():
-        scores = [
-            accuracy(data.data, s, estimator(random_state=s), StandardScaler()) for s in SEEDS
-        ]
-        report(f"{name}, folded in", scores)
-
-
 if __name__ == "__main__":
     print_machine()
     published_links()
     default_links()
     ratings()
-    authors()

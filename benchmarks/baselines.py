@@ -5,7 +5,6 @@ import platform
 import time
 
 import numpy as np
-import scipy.sparse
 import torch
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.model_selection import GridSearchCV, ShuffleSplit
@@ -72,22 +71,11 @@ def additive(loss, X, y):
     return make_pipeline(OneHotEncoder(handle_unknown="ignore"), search).fit(X, y)
 
 
-def mean_reciprocal_rank(score, train, test):
-    """Rank all of mode 1 for each test entry, without the ids its mode-0 id has in training.
-
-    ``score`` takes a table of cells. A tie takes the middle of its ranks.
-    """
-    seen = scipy.sparse.csr_array((np.ones(train.nnz), train.coords[:2]), train.shape[:2])
-    reciprocals, n = [], train.shape[1]
-    for queries in np.array_split(test.coords.T, max(1, test.nnz // 100)):
-        cells = queries.repeat(n, axis=0)
-        cells[:, 1] = np.tile(np.arange(n), len(queries))
-        scores = score(cells).reshape(len(queries), n)
-        own = scores[np.arange(len(queries)), queries[:, 1], None]
-        allowed = seen[queries[:, 0]].toarray() == 0
-        above, level = (((scores > own) & allowed).sum(1), ((scores == own) & allowed).sum(1))
-        reciprocals.append(1 / (above + (level + 1) / 2))
-    return np.concatenate(reciprocals).mean()
+def ease(seen, penalty):
+    """Return EASE's scores (Steck, 2019), by way of the users' Gram matrix, the smaller one."""
+    seen = seen.toarray()
+    solved = np.linalg.solve(seen @ seen.T + penalty * np.eye(len(seen)), seen)
+    return seen - penalty * solved / (1 - (seen * solved).sum(axis=0))
 
 
 class EagerNeAT(nn.Module):

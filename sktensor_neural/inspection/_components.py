@@ -83,12 +83,19 @@ def component_importance(estimator: Any, X: Any = None) -> pd.DataFrame:
     return result.rename_axis("component").sort_values("importance", ascending=False, kind="stable")
 
 
-def lifts(estimator: Any, mode: int) -> Array:
+def _most_excited(curves: Array, counts: Array) -> Array:
+    # A level counts as far as ids reach it, so that one outlier does not orient the component.
+    excitement = counts @ np.maximum(curves, 0) ** 2
+    return np.asarray(curves[:, np.argsort(excitement)[-_CONTEXTS // 10 :]].mean(axis=1))
+
+
+def lifts(estimator: Any, mode: int, opposite: bool) -> Array:
     """Return by how much each id raises each component's term, ``(ids, rank)``.
 
     The term depends on the other modes too. A component is read where it is most excited: in the
     tenth of the contexts that let some id of this mode raise it furthest above the typical id.
-    This does not depend on the factors' signs.
+    This does not depend on the factors' signs. With ``opposite``, only the contexts count that
+    order the ids the other way.
     """
     fitted = estimator._fitted
     table, contexts = fitted.model.table, typical_rows(estimator, _CONTEXTS)
@@ -105,9 +112,9 @@ def lifts(estimator: Any, mode: int) -> Array:
             np.searchsorted((grid[1:] + grid[:-1]) / 2, factors[trained, r]), minlength=_LEVELS
         )
         curves = curves - counts @ curves / len(trained)
-        # A level counts as far as ids reach it, so that one outlier does not orient the component.
-        excitement = counts @ np.maximum(curves, 0) ** 2
-        curve = curves[:, np.argsort(excitement)[-_CONTEXTS // 10 :]].mean(axis=1)
+        curve = _most_excited(curves, counts)
+        if opposite:
+            curve = _most_excited(curves * ((counts * curve) @ curves < 0), counts)
         result[:, r] = np.interp(factors[:, r], grid, curve)
     return result
 
@@ -119,13 +126,15 @@ def _best(scores: Array, n: int) -> Array:
     return np.take_along_axis(best, order, 1)
 
 
-def top_places(estimator: Any, mode: int, n: int, weighting: str) -> tuple[Array, Array]:
+def top_places(
+    estimator: Any, mode: int, n: int, weighting: str, opposite: bool
+) -> tuple[Array, Array]:
     """Return where in ``ids_[mode]`` each component's top ids are, and their scores."""
     check_integer("n", n, 1)
     check_choice("weighting", weighting, ["plain", "idf"])
     trained = trained_places(estimator, mode)
-    scores, n = lifts(estimator, mode)[trained], min(n, len(trained))
-    if not scores.any():
+    scores, n = lifts(estimator, mode, opposite)[trained], min(n, len(trained))
+    if not scores.any() and not opposite:
         raise ValueError(
             "No component moves the score: held-out entries showed no gain from the interaction, "
             "so the fit kept only the biases. Read biases_, or fit with early_stopping=False."
@@ -139,7 +148,13 @@ def top_places(estimator: Any, mode: int, n: int, weighting: str) -> tuple[Array
 
 
 def top_entities(
-    estimator: Any, mode: Any = 0, n: int = 10, *, weighting: str = "plain", names: Any = None
+    estimator: Any,
+    mode: Any = 0,
+    n: int = 10,
+    *,
+    weighting: str = "plain",
+    opposite: bool = False,
+    names: Any = None,
 ) -> pd.DataFrame:
     """List the ids that raise each component's term the most.
 
@@ -155,6 +170,9 @@ def top_entities(
     weighting : {"plain", "idf"}, default="plain"
         "idf" favours ids that are special to a component: it multiplies a positive score by
         ``log((1 + rank) / (1 + lists))``, where ``lists`` counts the id's plain top lists.
+    opposite : bool, default=False
+        A component can hold two patterns, as a product is positive for two positive or two
+        negative factors. This lists the weaker one, with scores of 0 if there is none.
     names : array-like, dict or Series, default=None
         A name for each of ``ids_[mode]``, in that order or by id.
 
@@ -177,7 +195,7 @@ def top_entities(
     estimator = additive_of(estimator)
     mode = estimator._mode(mode)
     names = None if names is None else per_id(estimator, mode, names, "names")
-    places, scores = top_places(estimator, mode, n, weighting)
+    places, scores = top_places(estimator, mode, n, weighting, opposite)
     components, ranks = np.indices(places.shape).reshape(2, -1)
     places = places.ravel()
     return pd.DataFrame(

@@ -54,6 +54,7 @@ class LabelShareDisplay:
         mode: Any = 0,
         n: int = 20,
         weighting: str = "plain",
+        opposite: bool = False,
         ax: Any = None,
     ) -> Self:
         """Plot the labels of the ids that `top_entities` lists.
@@ -63,7 +64,7 @@ class LabelShareDisplay:
         estimator = additive_of(estimator)
         mode = estimator._entity_mode(mode)
         labels = _categories(estimator, mode, labels)
-        codes = labels.codes[top_places(estimator, mode, n, weighting)[0]]
+        codes = labels.codes[top_places(estimator, mode, n, weighting, opposite)[0]]
         counts = [np.bincount(row, minlength=len(labels.categories)) for row in codes]
         shares = pd.DataFrame(counts, columns=labels.categories) / codes.shape[1]
         shares = shares.loc[:, shares.any()].rename_axis("component")
