@@ -33,14 +33,15 @@ TEMPORAL_DOC = """time_mode : int, str or "auto", default="auto"
     fit_bias : bool or "auto", default="auto"
         Whether to add an intercept and a bias per id, which do not change in time. "auto" does.
     learning_rate : float, default=0.04
-        Adam's step size, which falls to 0 over the last epochs.
+        Adam's step size, which falls to 0 over the last epochs. Models other than the Fourier
+        spectrum take half of it.
     batch_size : int or "auto", default="auto"
         The most entries in a step, non-links counted. "auto" is up to 16,384, for most data.
     max_iter : int, default=300
         The most epochs. Without early stopping, exactly this many are run.
     n_iter_no_change : int, default=20
         Epochs without improvement before stopping, which also waits for 3 times this many
-        epochs under the Fourier spectrum, and otherwise for 15 times this many steps.
+        epochs under the Fourier spectrum, and otherwise for 30 times this many steps.
     tol : float, default=3e-3
         The relative fall in held-out loss that counts as an improvement.
     device : str, default="auto"

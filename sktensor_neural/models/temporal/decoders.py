@@ -113,7 +113,9 @@ class GPDecoder(Decoder):
 
     def start(self, rng: np.random.Generator, inputs: Array, unit: float) -> None:
         width = inputs.shape[1]
-        self.inducing.start(rng, inputs, np.full(width, (0.7 if self.trend else 0.25) * np.sqrt(width)))
+        self.inducing.start(
+            rng, inputs, np.full(width, (0.7 if self.trend else 0.25) * np.sqrt(width))
+        )
         fill(self.log_amplitude, np.log(unit / 2))
         fill(self.precision, np.eye(len(self.weights)))
         # The inputs get no gradient from a flat function.

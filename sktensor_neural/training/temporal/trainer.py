@@ -21,7 +21,8 @@ Array = NDArray[Any]
 _INPUT_STREAM = 3
 _RAMP_EPOCHS = 5  # until the inputs have found some structure, a decoder learns to ignore them
 # The least epochs of a search per unit of patience, and of annealing; and the same in steps.
-_CHAIN_EPOCHS, _ADAM_STEPS = (3, 50), (15, 300)
+_CHAIN_EPOCHS, _ADAM_STEPS = (3, 50), (30, 700)
+_ADAM_RATE = 0.5  # of the learning rate, where Adam moves the trajectories too
 _CHUNK = 8192
 
 
@@ -84,6 +85,7 @@ class TemporalTrainer:
         batches, learner, loss = self.batches, self._learner, 0.0
         rates = iter(np.linspace(first_rate, last_rate, batches.steps, endpoint=False).tolist())
         ramp = min((self._epochs + 1) / _RAMP_EPOCHS, 1) ** 2
+        gain = 1 if learner.first_level else _ADAM_RATE
         # Two epochs in a row take opposite draws, so momentum cancels what is linear in them.
         for rows, targets, weights, keys in batches.epoch(self._epochs // 2):
             draws = normal_draws(keys, self.network) * (-1) ** self._epochs
@@ -92,7 +94,7 @@ class TemporalTrainer:
                 loss += learner.gather(
                     self._cells_of(rows[batch]), targets[batch], weights[batch], draws[batch]
                 )
-                learner.step(batches.steps, rate, ramp * rate / self._rate)
+                learner.step(batches.steps, gain * rate, ramp * rate / self._rate)
         if not np.isfinite(loss):
             raise diverged(self._rate)
         learner.end_epoch(first_rate, first_rate / self._rate)
