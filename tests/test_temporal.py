@@ -509,3 +509,9 @@ def test_displays(air):
     with pytest.raises(TypeError, match="has no time"):
         TrajectoryDisplay.from_estimator(CPDecomposer(max_iter=1).fit(train), 0)
     plt.close("all")
+
+
+def test_communities_are_found_where_no_id_is_more_popular():
+    links = datasets.make_drifting_links(60, 20, 5000, random_state=1).data
+    train, test = split_entries(links, random_state=0)
+    assert NonfatTrajectory(random_state=0, max_iter=80).fit(train).score(test) > 0.75

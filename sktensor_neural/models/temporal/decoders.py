@@ -31,6 +31,9 @@ class Decoder(Part):
         """Choose starting values, given some inputs and the size of the scores."""
         raise NotImplementedError
 
+    def keep_products(self) -> None:
+        """Keep the weight of a CP term, if there is one beside others, from shrinking."""
+
     def expected(self, mean: Tensor, variance: Tensor) -> Tensor:
         """Return the score of Gaussian inputs."""
         scores: Tensor = self(mean).mean
@@ -124,6 +127,10 @@ class GPDecoder(Decoder):
             self.weights[-self.rank :] = unit / np.sqrt(self.rank)
         else:
             fill(self.weights[:-1], rng.normal(size=len(self.weights) - 1))
+
+    def keep_products(self) -> None:
+        if self.trend:
+            self.weights[-self.rank :].clamp_(min=1.0)
 
     def _trend(self, x: Tensor) -> Tensor:
         ones = x.new_ones(len(x), 1)

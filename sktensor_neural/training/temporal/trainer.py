@@ -23,6 +23,9 @@ _RAMP_EPOCHS = 5  # until the inputs have found some structure, a decoder learns
 # The least epochs of a search per unit of patience, and of annealing; and the same in steps.
 _CHAIN_EPOCHS, _ADAM_STEPS = (3, 50), (30, 700)
 _ADAM_RATE = 0.5  # of the learning rate, where Adam moves the trajectories too
+# A binary entry says so little that the decoder would give up on the trajectories, and they would
+# fade, before they had found anything. For this many epochs it may not.
+_KEPT_EPOCHS = 30
 _CHUNK = 8192
 
 
@@ -95,6 +98,8 @@ class TemporalTrainer:
                     self._cells_of(rows[batch]), targets[batch], weights[batch], draws[batch]
                 )
                 learner.step(batches.steps, gain * rate, ramp * rate / self._rate)
+                if self._epochs < _KEPT_EPOCHS and not self.likelihood.has_dispersion:
+                    self.network.decoder.keep_products()
         if not np.isfinite(loss):
             raise diverged(self._rate)
         learner.end_epoch(first_rate, first_rate / self._rate)
