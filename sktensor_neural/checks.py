@@ -27,6 +27,22 @@ def check_integer(name: str, value: Any, least: int, auto: bool = False) -> None
         refuse(name, value, f"an integer of at least {least}" + " or 'auto'" * auto)
 
 
+def as_list(value: Any) -> list[Any]:
+    """Return a parameter that is one value or several, as a list."""
+    is_many = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0)
+    return list(value) if is_many else [value]
+
+
+def check_sizes(name: str, value: Any, auto: bool = False) -> None:
+    """Require one or more positive integers."""
+    if auto and is_auto(value):
+        return
+    if not as_list(value):
+        refuse(name, value, "one or more integers")
+    for size in as_list(value):
+        check_integer(name, size, 1)
+
+
 def check_real(
     name: str, value: Any, *, zero: bool, below: float = math.inf, auto: bool = False
 ) -> None:

@@ -11,6 +11,7 @@ from pandas.api.types import infer_dtype
 Array = NDArray[Any]
 
 NUMBERS, STRINGS = "integers", "strings"
+_FEW = 256
 _NUMERIC = {"integer", "boolean", "floating", "mixed-integer-float", "decimal"}
 _KINDS = dict.fromkeys(_NUMERIC, NUMBERS) | {
     "string": STRINGS,
@@ -28,7 +29,7 @@ class Column:
     """The id of each entry along one mode.
 
     Entry ``i`` has the id ``ids[codes[i]]``, or ``ids[i]`` if there are no codes. ``declared``
-    says that ``ids`` is the mode's full list, in the user's order.
+    says that ``ids`` is the mode's full list, in the user's order. Either way, some may not occur.
     """
 
     title: str  # how messages name it
@@ -54,7 +55,7 @@ class Column:
         """Return codes into the ids that occur, numbered by first appearance, and those ids."""
         if self.codes is None:
             return self.ids.factorize()
-        codes, places = pd.factorize(self.codes)
+        codes, places = pd.factorize(self.codes, size_hint=min(len(self.ids), len(self.codes)))
         return codes, self.ids.take(places)
 
 
@@ -139,6 +140,14 @@ def _refuse_mixed(title: str, values: Array) -> None:
     )
 
 
+def _are_indices(numbers: Array) -> bool:
+    """Say whether many ids can serve as their own codes, which spares a copy and a hash table."""
+    is_fit = numbers.dtype.kind in "iu" and numbers.dtype != np.uint64 and numbers.dtype.isnative
+    return (
+        is_fit and len(numbers) > _FEW and bool(0 <= numbers.min() <= numbers.max() < len(numbers))
+    )
+
+
 def read_column(title: str, values: Any, whole: bool = True) -> Column:
     """Check a 1-D array or Series of ids. Unless ``whole``, they may be fractions."""
     dtype = values.dtype
@@ -146,6 +155,8 @@ def read_column(title: str, values: Any, whole: bool = True) -> Column:
         numbers = np.asarray(values)
         if dtype.kind == "c":
             raise ValueError(f"Complex data not supported: {title} cannot be ids.")
+        if whole and _are_indices(numbers):
+            return Column(title, pd.Index(np.arange(int(numbers.max()) + 1)), numbers)
         if dtype.kind == "f":
             numbers = _whole(title, numbers, None) if whole else numbers.astype(np.float64)
         return Column(title, as_index(numbers))

@@ -5,7 +5,7 @@ numbered by first appearance, so that renaming ids does not change a fit. Ids th
 the rows after those. A mode of times has no rows: its `Clock` gives ticks in their place.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..checks import refuse
 from .clock import Clock
 from .columns import NUMBERS, STRINGS, Array, Column, as_index, kind_of
 from .reading import Entries, find_mode
@@ -26,7 +27,7 @@ _FAR = 1 << 20
 
 def mode_ids(column: Column) -> pd.Index:
     """Return a mode's ids: the declared ones in their order, or else those that occur, sorted."""
-    return column.ids if column.declared else column.ids.unique().sort_values()
+    return column.ids if column.declared else column.factorize()[1].sort_values()
 
 
 def positions(ids: pd.Index, column: Column) -> Array:
@@ -61,6 +62,24 @@ def _joined(ids: pd.Index, more: pd.Index) -> pd.Index:
     if ids.dtype != more.dtype and ids.dtype.kind in "iu":  # `append` would round them to floats
         return as_index(np.concatenate([ids.astype(object), more.astype(object)]))
     return ids.append(more)
+
+
+def _pooled(parts: list[tuple[Column, pd.Index | None]]) -> tuple[pd.Index, pd.Index]:
+    """Return the ids that occur in some columns, by first appearance, and the mode's ids.
+
+    Each part has a column's distinct ids, and its declared ones if any.
+    """
+    first, lists = parts[0][0], [ids for _, ids in parts if ids is not None]
+    seen = first.ids
+    for column, _ in parts[1:]:
+        seen = _joined(seen, column.ids[positions(seen, column) < 0])
+    if not lists:
+        return seen, seen.sort_values()
+    ids = max(lists, key=len)
+    for more in [*lists, seen] * (len(parts) > 1):
+        if len(more := more[_find(ids, more) < 0]):
+            ids = _joined(ids, more)
+    return seen, ids
 
 
 @dataclass(frozen=True)
@@ -136,38 +155,58 @@ class Encoder:
     from_tensor: bool
     n_rows: int
     first_size: int  # mode 0's, before it grew
+    sharing: list[list[int]]  # the modes, grouped by the rows that they share
 
     @classmethod
-    def fit(cls, entries: Entries) -> tuple[Self, Rows]:
-        """Return the encoder of some training entries, and their rows, ``(entries, modes)``."""
-        n_rows = len(entries.columns)
-        maps: list[IdMap | Clock] = []
-        rows = np.empty((len(entries), n_rows), np.int32)
-        for mode, column in enumerate(entries.columns):
-            if mode == entries.time_mode:
-                maps.append(Clock.fit(column))
-                rows[:, mode] = maps[mode].lookup(column)
+    def fit(
+        cls, entries: Entries, sharing: list[list[int]], gather: Callable[[Any], list[Any]]
+    ) -> tuple[Self, Rows]:
+        """Return the encoder of some training entries, and their rows, ``(entries, modes)``.
+
+        ``sharing`` groups the modes. ``gather`` lists a value from each process of the fit.
+        """
+        n_rows, order = len(entries.columns), len(entries.columns)
+        maps: dict[int, IdMap | Clock] = {}
+        rows = np.empty((len(entries), order), np.int32)
+        for modes in sharing:
+            if modes == [entries.time_mode]:
+                maps[modes[0]] = clock = Clock.fit(column := entries.columns[modes[0]])
+                rows[:, modes[0]] = clock.lookup(column)
                 continue
-            codes, seen = column.factorize()
-            ids = column.ids if column.declared else seen.sort_values()
+            own = []
+            for mode in modes:
+                column = entries.columns[mode]
+                rows[:, mode], seen = column.factorize()
+                own.append((Column(column.title, seen), column.ids if column.declared else None))
+            parts = [part for process in gather(own) for part in process]
+            seen, ids = _pooled(parts)
+            for mode, (column, _) in zip(modes, own, strict=True):
+                if len(parts) > 1:
+                    rows[:, mode] = _find(seen, column.ids).astype(np.int32)[rows[:, mode]]
+                rows[:, mode] += n_rows
             row_of = np.full(len(ids), UNSEEN, np.int32)
             row_of[_find(ids, seen)] = np.arange(n_rows, n_rows + len(seen))
-            rows[:, mode] = codes + n_rows
             n_rows += len(seen)
-            maps.append(IdMap(ids, row_of))
-        from_tensor = entries.shape is not None
-        return cls(tuple(maps), entries.names, from_tensor, n_rows, len(maps[0].ids)), rows
+            maps |= dict.fromkeys(modes, IdMap(ids, row_of))
+        listed, from_tensor = tuple(maps[mode] for mode in range(order)), entries.shape is not None
+        return cls(listed, entries.names, from_tensor, n_rows, len(maps[0].ids), sharing), rows
+
+    def sharers(self, mode: int) -> list[int]:
+        """Return the modes that have this one's rows, itself included."""
+        return next(modes for modes in self.sharing if mode in modes)
 
     def grown(self, entries: Entries, modes: Iterable[int]) -> Self:
         """Return an encoder that also has rows for the entries' ids in some modes."""
         maps, pools, n_rows = list(self.maps), list(self.pools), self.n_rows
         for mode in modes:
-            size = entries.shape[mode] if entries.shape else 0
-            maps[mode], added = maps[mode].grown(entries.columns[mode], size, n_rows)
+            size, pool = entries.shape[mode] if entries.shape else 0, pools[mode]
+            id_map, added = maps[mode].grown(entries.columns[mode], size, n_rows)
             if mode == self.time_mode:
-                pools[mode] = np.unique(maps[mode].rows)
+                pool = np.unique(id_map.rows)
             elif added:
-                pools[mode] = np.append(pools[mode], np.arange(added, dtype=np.int32) + n_rows)
+                pool = np.append(pool, np.arange(added, dtype=np.int32) + n_rows)
+            for k in self.sharers(mode):
+                maps[k], pools[k] = id_map, pool
             n_rows += added
         grown = replace(self, maps=tuple(maps), n_rows=n_rows)
         vars(grown)["pools"] = pools  # spares the sort
@@ -221,13 +260,14 @@ class Encoder:
             "from_tensor": self.from_tensor,
             "n_rows": self.n_rows,
             "first_size": self.first_size,
+            "sharing": self.sharing,
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Undo `to_state`."""
         maps = tuple((Clock if "times" in m else IdMap).from_state(m) for m in state["maps"])
-        return cls(maps, state["names"], state["from_tensor"], state["n_rows"], state["first_size"])
+        return cls(**state | {"maps": maps})
 
 
 def find_modes(
@@ -240,6 +280,42 @@ def find_modes(
     if not listed:
         raise ValueError("negative_modes is empty. Name at least one mode to redraw, or pass None.")
     return tuple(sorted({find_mode(mode, order, names, "negative_modes") for mode in listed}))
+
+
+def find_sharing(shared_modes: Any, entries: Entries) -> list[list[int]]:
+    """Resolve ``shared_modes``, None or one or several groups, into groups of all the modes."""
+    order, groups = len(entries.columns), []
+    if shared_modes is not None:
+        listed = list(shared_modes) if isinstance(shared_modes, list | tuple | np.ndarray) else []
+        for group in listed if listed and all(map(np.ndim, listed)) else [listed]:
+            groups.append(sorted(find_mode(k, order, entries.names, "shared_modes") for k in group))
+    named = [mode for group in groups for mode in group]
+    if len(set(named)) < len(named) or any(len(group) < 2 for group in groups):
+        refuse("shared_modes", shared_modes, "two or more distinct modes, or several such groups")
+    for group in groups:
+        if entries.shape and len(sizes := {entries.shape[mode] for mode in group}) > 1:
+            raise ValueError(
+                f"shared_modes joins the modes {group}, but their sizes differ: {sorted(sizes)}. "
+                "Cross-validation cuts a tensor's mode 0, so search over to_table(X) instead."
+            )
+        columns = [entries.columns[mode] for mode in group]
+        if len(kinds := {kind_of(column.ids) for column in columns}) > 1:
+            titles = " and ".join(column.title for column in columns)
+            raise ValueError(f"shared_modes joins {titles}, whose ids differ: {sorted(kinds)}.")
+    return sorted(groups + [[mode] for mode in range(order) if mode not in named])
+
+
+def sharing_groups(pools: Sequence[Array]) -> list[list[int]]:
+    """Group the modes by the rows that they share, given each mode's rows."""
+    groups: dict[int, list[int]] = {}
+    for mode, pool in enumerate(pools):
+        groups.setdefault(int(pool[0]), []).append(mode)
+    return list(groups.values())
+
+
+def count_rows(pools: Sequence[Array]) -> int:
+    """Return the length of the table, given each mode's rows."""
+    return 1 + max(int(pool[-1]) for pool in pools)
 
 
 def with_cold_rows(rows: Rows, seen: Array) -> Rows:

@@ -107,7 +107,8 @@ def _labels(values: Array, source: str) -> Targets:
     return Targets("bernoulli", as_binary(values, classes, source), classes)
 
 
-def _resolve(values: Array, loss: str, source: str) -> Targets:
+def resolve(values: Array, loss: str, source: str) -> Targets:
+    """Read values under a loss, which "auto" leaves to them. ``source`` names them in messages."""
     if loss == "softmax":
         raise ValueError(
             f"loss='softmax' ranks links, but {source} holds values. Pass only the links: a table "
@@ -138,7 +139,7 @@ def _tensor_targets(values: Array, loss: str) -> Targets:
                 "repeats were summed. Choose a loss: loss='bernoulli' treats every entry as a "
                 "link, while loss='poisson' or loss='gaussian' models the stored counts."
             )
-    return _resolve(values, loss, "X")
+    return resolve(values, loss, "X")
 
 
 def _read_weights(sample_weight: Any) -> Array | None:
@@ -234,4 +235,4 @@ def read_training(
         if loss == "bernoulli" and len(y):
             _labels(y[weights > 0] if weights is not None and len(weights) == len(y) else y, "y")
     entries, values, weights = align(read_entries(X, time_mode), y, weights)
-    return entries, _links(loss) if values is None else _resolve(values, loss, "y"), weights
+    return entries, _links(loss) if values is None else resolve(values, loss, "y"), weights

@@ -21,7 +21,7 @@ class ContributionsMixin(FittedMixin):
     def _terms(self, table: Array, rows: Array) -> Array:
         """Return the components' terms of the raw score, in the order of ``factors_``."""
         model = self._fitted.model
-        terms = model.decoder.components(table, rows).take(self._component_order(), axis=1)
+        terms = model.decoder(0).components(table, rows).take(self._component_order(), axis=1)
         terms *= model.likelihood.scale
         return terms
 

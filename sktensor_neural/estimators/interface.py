@@ -17,6 +17,7 @@ from ..entries.reading import Entries
 from ..entries.targets import Targets, read_training, weight_unit
 from ..training.batches import Observations
 from ..training.settings import History
+from ..training.team import ALONE, Team, agree
 from . import scoring
 from .fitted import Fitted, or_cold, per_fit
 from .imputing import ImputingMixin
@@ -88,9 +89,20 @@ class Decomposer(
         """Return the intercept and each row's bias."""
         raise NotImplementedError
 
-    @property
-    def _rank(self) -> int:
+    def _width(self, mode: int) -> int:
+        """Return the length of a mode's embeddings."""
         raise NotImplementedError
+
+    def _team(self) -> Team:
+        return ALONE
+
+    def _sharing(self, entries: Entries) -> list[list[int]]:
+        return [[mode] for mode in range(len(entries.columns))]
+
+    def _read_training(
+        self, X: Any, y: Any, sample_weight: Any, classes: Any
+    ) -> tuple[Entries, Targets, Array | None]:
+        return read_training(X, y, sample_weight, self.loss, classes, self._wanted_time_mode())
 
     def _wanted_time_mode(self) -> Any:
         return None
@@ -116,17 +128,19 @@ class Decomposer(
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         self._check_parameters()
-        entries, targets, weights = read_training(
-            X, y, sample_weight, self.loss, classes, self._wanted_time_mode()
-        )
-        encoder, rows = Encoder.fit(entries)
+        team = self._team()
+        entries, targets, weights = self._read_training(X, y, sample_weight, classes)
+        weights, unit = agree(team, entries, targets, weights, weight_unit(sample_weight))
+        encoder, rows = Encoder.fit(entries, self._sharing(entries), team.gather)
         sources = self._warm_sources(encoder, entries, targets) if self.warm_start else None
+        del entries  # may hold copies of X's columns
         model, history = self._train(encoder, targets, rows, weights, sources)
 
         for name in ("classes_", "feature_names_in_"):
             self.__dict__.pop(name, None)
         self._fitted = Fitted(encoder, model)
-        self._weight_unit, self._early = weight_unit(sample_weight), None
+        self._weight_unit, self._early = unit, None
+        vars(self).update(history.learned)
         self.loss_ = targets.loss
         self.n_iter_ = len(history.losses)
         self.loss_curve_ = history.losses
@@ -147,6 +161,7 @@ class Decomposer(
             encoder.order,
             encoder.time_mode,
         )
+        same_modes &= old.encoder.sharing == encoder.sharing
         if not (
             same_modes and targets.loss == self.loss_ and np.array_equal(*map(np.asarray, labels))
         ):
@@ -232,8 +247,9 @@ class Decomposer(
             An empty slice gets the cold-start row. A temporal model gives a table's
             trajectories at each row's time, and a slice's mean over the fitted times.
         """
-        entries, fitted = self._read(X).observed(), self._fitted
-        model = fitted.model
+        entries, fitted = self._read(X), self._fitted
+        self._check_learnable(entries, None)
+        entries, model = entries.observed(), fitted.model
         if fitted.encoder.from_tensor != (entries.shape is not None):
             kind, cure = ("tensor", "to_tensor") if entries.shape is None else ("table", "to_table")
             raise ValueError(
@@ -284,9 +300,10 @@ class Decomposer(
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Name `transform`'s columns: ``neatdecomposer0`` for tensors, ``user_0`` for tables."""
         check_is_fitted(self)
-        encoder, components = self._fitted.encoder, range(self._rank)
+        encoder = self._fitted.encoder
         if encoder.from_tensor:
-            return np.array([f"{type(self).__name__.lower()}{r}" for r in components], dtype=object)
+            prefix = type(self).__name__.lower()
+            return np.array([f"{prefix}{r}" for r in range(self._width(0))], dtype=object)
         names = getattr(self, "feature_names_in_", None)
         if input_features is not None:
             if names is not None and list(input_features) != list(names):
@@ -296,7 +313,8 @@ class Decomposer(
             names = input_features
         names = [f"x{k}" for k in range(encoder.order)] if names is None else names
         return np.array(
-            [f"{names[k]}_{r}" for k in _entity_modes(encoder) for r in components], dtype=object
+            [f"{names[k]}_{r}" for k in _entity_modes(encoder) for r in range(self._width(k))],
+            dtype=object,
         )
 
     def _per_mode(self, value: Callable[[int], Array], *width: int) -> list[Array]:
@@ -308,7 +326,7 @@ class Decomposer(
     @per_fit
     def factors_(self) -> list[Array]:
         """Each mode's embeddings."""
-        return self._per_mode(self.embeddings, self._rank)
+        return self._per_mode(self.embeddings, self._width(0))
 
     @property
     @per_fit
@@ -366,10 +384,11 @@ class Decomposer(
                 f"This model was saved in format {version}, and this release of sktensor_neural "
                 f"reads formats up to {FORMAT_VERSION}. Upgrade it."
             )
-        if fitted := state.get("_fitted"):
-            state["_fitted"] = Fitted(
+        fitted = state.pop("_fitted", None)
+        vars(self).update(state)
+        if fitted:
+            self._fitted = Fitted(
                 Encoder.from_state(fitted["encoder"]),
                 self._load_model(fitted["model"]),
                 fitted["basis"],
             )
-        self.__dict__.update(state)

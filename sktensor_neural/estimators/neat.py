@@ -4,18 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from ..checks import check_choice, check_integer, check_real, is_auto, refuse
+from ..checks import as_list, check_choice, check_real, check_sizes, is_auto
 from ..models.neat import NeAT
-from .base import BaseDecomposer
+from .base import STATIC_DOC, BaseDecomposer
 from .contributions import ContributionsMixin
 from .parameters import Auto, shared_doc
 
 _LINK_DROPOUT = 0.2
 
 
-@shared_doc()
+@shared_doc(STATIC_DOC)
 @dataclass(kw_only=True, repr=False, eq=False)
 class NeATDecomposer(ContributionsMixin, BaseDecomposer):
     r"""Decompose a partly observed tensor into components that are small neural networks.
@@ -67,24 +65,18 @@ class NeATDecomposer(ContributionsMixin, BaseDecomposer):
 
     _interaction_class = NeAT
 
-    def _widths(self) -> list[Any]:
-        sizes = self.hidden_layer_sizes
-        return list(sizes) if isinstance(sizes, Sequence | np.ndarray) else [sizes]
-
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        if not self._widths():
-            refuse("hidden_layer_sizes", self.hidden_layer_sizes, "one or more widths")
-        for width in self._widths():
-            check_integer("hidden_layer_sizes", width, 1)
+        check_sizes("hidden_layer_sizes", self.hidden_layer_sizes)
         check_real("dropout", self.dropout, zero=True, below=1, auto=True)
         check_real("hidden_dropout", self.hidden_dropout, zero=True, below=1)
         check_choice("normalize", self.normalize, [True, False])
 
-    def _interaction_options(self, on_links: bool) -> dict[str, Any]:
+    def _interaction_options(self, order: int, on_links: bool) -> dict[str, Any]:
         dropout = _LINK_DROPOUT * on_links if is_auto(self.dropout) else self.dropout
         return {
-            "hidden_layer_sizes": list(map(int, self._widths())),
+            "rank": int(self.rank),
+            "hidden_layer_sizes": list(map(int, as_list(self.hidden_layer_sizes))),
             "dropout": float(dropout),
             "hidden_dropout": float(self.hidden_dropout),
             "normalize": bool(self.normalize),

@@ -1,6 +1,7 @@
 """The parameters that all estimators share."""
 
 import inspect
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -8,10 +9,12 @@ from typing import Any, Literal, TypeVar
 
 import torch
 
-from ..checks import check_choice, check_integer, check_real, draw_seed, is_auto, refuse
+from ..checks import check_choice, check_integer, check_real, draw_seed, refuse
 from ..entries.encoding import Encoder, find_modes
-from ..models.likelihoods import LIKELIHOODS
+from ..models.likelihoods import LOSSES
+from ..training.devices import choose_device
 from ..training.settings import Settings
+from ..training.team import ALONE, Team
 
 Auto = Literal["auto"]
 _Class = TypeVar("_Class", bound=type)
@@ -31,18 +34,20 @@ _SHARED_DOC = """loss : {"auto", "bernoulli", "gaussian", "poisson", "softmax"},
         Adam's step size, which falls to 0 over the last epochs. Rows take a multiple of it that
         is larger the rarer they are.
     batch_size : int or "auto", default="auto"
-        The most entries in a step, non-links counted. "auto" is 1,024, or less for small data.
+        The most entries in a step, non-links counted. "auto" is 1,024: less for small data, and
+        up to 8,192 for millions of entries.
     max_iter : int, default=200
         The most epochs. Without early stopping, exactly this many are run.
     early_stopping : bool or "auto", default="auto"
         Whether to train until held-out entries stop improving, then finish on all entries from
         the best state. "auto" does so from 100 entries.
     validation_fraction : float or "auto", default="auto"
-        The share of the entries to hold out for that. "auto" is a tenth, or for small data up to
-        a fifth.
+        The share of the entries to hold out for that. "auto" is a tenth, but up to a fifth of
+        small data, and at most 200,000 entries.
     n_iter_no_change : int, default=10
         Epochs without improvement before stopping. Small data have short epochs, so stopping
-        also waits for 150 times this many steps in all.
+        also waits for 150 times this many steps in all. An epoch counts once per 10 million
+        entries, if it has more.
     tol : float, default=1e-3
         The relative fall in held-out loss that counts as an improvement.
     n_negatives : int, default=2
@@ -55,8 +60,11 @@ _SHARED_DOC = """loss : {"auto", "bernoulli", "gaussian", "poisson", "softmax"},
     warm_start : bool, default=False
         Whether `fit` starts from the previous fit's weights and from the rows of its ids.
     device : str, default="auto"
-        Where to train: "cpu", "cuda" or "cuda:1". "auto" takes a GPU only for models that have
-        no CPU kernel. CPU threads follow ``torch.get_num_threads()``.
+        "cpu", "cuda" or "cuda:1". "auto" takes a GPU only for steps that are large enough to gain.
+        CPU threads follow ``torch.get_num_threads()``.
+    checkpoint : path, default=None
+        A directory in which `fit` keeps its state between epochs. The same call, on the same data,
+        resumes a killed fit. ``random_state=None`` is then a fixed seed.
     random_state : int, RandomState, Generator or None, default=None
         The same seed gives the same model.
     verbose : int or bool, default=0
@@ -130,11 +138,18 @@ class Parameters:
     handle_unknown: str = "ignore"
     warm_start: bool = False
     device: str | torch.device = "auto"
+    checkpoint: str | os.PathLike[str] | None = None
     random_state: Any = None
     verbose: int = 0
 
+    def _check_rank(self) -> None:
+        check_integer("rank", self.rank, 1)
+
     def _check_parameters(self) -> None:
-        for name in ("rank", "max_iter", "n_iter_no_change", "n_negatives"):
+        self._check_rank()
+        if not isinstance(self.checkpoint, str | os.PathLike | None):
+            refuse("checkpoint", self.checkpoint, "None or the path of a directory")
+        for name in ("max_iter", "n_iter_no_change", "n_negatives"):
             check_integer(name, getattr(self, name), 1)
         check_integer("batch_size", self.batch_size, 1, auto=True)
         if not isinstance(self.verbose, bool):
@@ -143,7 +158,7 @@ class Parameters:
         check_real("learning_rate", self.learning_rate, zero=False)
         check_real("validation_fraction", self.validation_fraction, zero=False, below=1, auto=True)
         check_real("tol", self.tol, zero=True)
-        check_choice("loss", self.loss, ["auto", *LIKELIHOODS])
+        check_choice("loss", self.loss, ["auto", *LOSSES])
         check_choice("fit_bias", self.fit_bias, ["auto", True, False])
         check_choice("early_stopping", self.early_stopping, ["auto", True, False])
         check_choice("handle_unknown", self.handle_unknown, ["ignore", "error"])
@@ -151,22 +166,25 @@ class Parameters:
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(self.device)):
             refuse("device", self.device, "'auto', 'cpu', 'cuda' or 'cuda:<index>'")
 
-    def _settings(self, encoder: Encoder, gains_from_gpu: bool) -> Settings:
+    def _settings(self, encoder: Encoder, work: float, team: Team = ALONE) -> Settings:
+        """Resolve the parameters, for steps of ``work`` multiply-adds."""
+        parameters, seed = "", draw_seed(self.random_state)
+        if self.checkpoint is not None:
+            names = {field.name for field in fields(self)} - {
+                "verbose",
+                "random_state",
+                "checkpoint",
+            }
+            parameters = repr(
+                [type(self).__name__, *(getattr(self, name) for name in sorted(names))]
+            )
+            seed *= self.random_state is not None  # or no later process could resume
         resolved: dict[str, Any] = {
             "negative_modes": find_modes(self.negative_modes, encoder.order, encoder.names),
-            "device": self._choose_device(gains_from_gpu),
-            "seed": draw_seed(self.random_state),
+            "device": choose_device(self.device, max(team.gather(work))),
+            "seed": team.gather(seed)[0],
+            "team": team,
+            "parameters": parameters,
         }
-        names = (field.name for field in fields(Settings) if field.name not in resolved)
-        return Settings(**resolved, **{name: getattr(self, name) for name in names})
-
-    def _choose_device(self, gains_from_gpu: bool) -> torch.device:
-        if is_auto(self.device):
-            return torch.device("cuda" if gains_from_gpu and torch.cuda.is_available() else "cpu")
-        device = torch.device(self.device)
-        if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
-            raise ValueError(
-                f"device={self.device!r}, but torch sees {count} CUDA devices. Use device='cpu', "
-                "or install a CUDA build of torch on a machine with a GPU."
-            )
-        return device
+        others = (field.name for field in fields(Settings) if field.name not in resolved)
+        return Settings(**resolved, **{name: getattr(self, name) for name in others})

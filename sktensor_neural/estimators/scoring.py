@@ -21,6 +21,7 @@ from .fitted import Fitted, or_cold, warn_if_mostly_unseen
 # each link gets enough non-links, up to ten, to make about this many.
 _NON_LINKS, _SEED = 10_000, 0
 _SHUFFLES, _SHUFFLED_ENTRIES = 20, 20_000
+_NO_VALUES = "Scoring a table needs its values, but y is None."
 
 # From entries of the slices 0 to n - 1, and n, to what scores rows that have them past the table.
 SliceScorer = Callable[[Observations, int], Callable[[Rows], Array]]
@@ -34,17 +35,21 @@ def observed_values(
     if model.likelihood.name == "softmax":
         classes = np.array([0, 1])
     if classes is None:
+        if model.unstored_zero and (values is None or (model.known and np.all(values == 1))):
+            return None
         if values is None:
-            raise ValueError("Scoring a table needs its values, but y is None.")
-        return as_numbers(values, source, model.likelihood.name)
+            raise ValueError(_NO_VALUES)
+        return as_numbers(values, source, model.likelihood.name.replace("rate", "poisson"))
     if values is None or (entries.shape and classes.tolist() == [0, 1] and are_counts(values)):
         return None
     return as_binary(values, classes, source)
 
 
-def _metric(model: Model, scores: Array, values: Array, weights: Array | None) -> float:
+def _metric(
+    model: Model, scores: Array, values: Array, weights: Array | None, are_links: bool
+) -> float:
     likelihood = model.likelihood
-    if likelihood.name in ("bernoulli", "softmax"):
+    if are_links or likelihood.name in ("bernoulli", "softmax"):
         return float(roc_auc_score(values, scores, sample_weight=weights))
     means = likelihood.mean(likelihood.raw(scores))
     if likelihood.name == "gaussian":
@@ -116,13 +121,14 @@ def _score_entries(
     fitted: Fitted, entries: Entries, rows: Rows, values: Array | None, weights: Array | None
 ) -> float:
     model = fitted.model
-    if values is None:
+    if are_links := values is None:
         assert model.known is not None
         links, pools = _name_unseen(fitted, entries, rows)
-        sampler = NonLinkSampler(model.known.union(links), pools, range(len(pools)))
+        sampler = NonLinkSampler(model.known.union(links, lasting=False), pools, range(len(pools)))
         rows, values, weights = _add_non_links(sampler, links, weights)
         rows = _forget_unseen(fitted, rows)
-    return _metric(model, model.scores(or_cold(rows)), values, weights)
+    assert values is not None
+    return _metric(model, model.scores(or_cold(rows)), values, weights, are_links)
 
 
 def number_slices(data: Observations) -> tuple[Array, Observations]:
@@ -151,7 +157,7 @@ def _score_slices(
     slices, half = number_slices(data.take(given))
     scores = fold(half, len(slices))
 
-    weights = None if weights is None else weights[scored]
+    weights, are_links = None if weights is None else weights[scored], values is None
     if values is None:
         links, pools = _name_unseen(fitted, entries, rows)
         sampler = NonLinkSampler(LinkSet.of(links), pools, range(len(pools)), keep=0)
@@ -161,7 +167,7 @@ def _score_slices(
         rows, values = data.rows[scored], values[scored]
     places = pd.Index(slices).get_indexer(rows[:, 0])
     rows[:, 0] = np.where(places < 0, 0, n_rows + places)
-    return _metric(model, scores(rows), values, weights)
+    return _metric(model, scores(rows), values, weights, are_links)
 
 
 def score(
@@ -177,6 +183,8 @@ def score(
     y = None if y is None or entries.shape else read_y(y)
     entries, values, weights = align(entries, y, sample_weight)
     values = observed_values(fitted.model, classes, entries, values)
+    if values is None and fitted.model.known is None:
+        raise ValueError(_NO_VALUES)
     new_slices = fitted.has_other_slices(entries)
     if (
         entries.shape

@@ -92,7 +92,7 @@ class BaseTemporal(UncertaintyMixin):
             warm = WarmStart(self._same_network(layout, choices), sources)
             for (_, options), (_, old) in zip(choices, warm.network.choices, strict=True):
                 options.update({name: old[name] for name in old.keys() & {"n_points"}})
-        settings = self._settings(encoder, gains_from_gpu=False)
+        settings = self._settings(encoder, work=0)
         network = Network(layout, *choices)
         return train_temporal(
             network, targets, rows, weights, encoder.pools, encoder.time_mode, settings, warm
@@ -171,6 +171,9 @@ class BaseTemporal(UncertaintyMixin):
     @property
     def _ticks(self) -> Array:
         return self._fitted.encoder.pools[self.time_mode_]
+
+    def _width(self, mode: int) -> int:
+        return self._rank
 
     @property
     def _rank(self) -> int:

@@ -21,6 +21,7 @@ from .scoring import observed_values
 class UpdatingMixin(FittedMixin):
     """Grows the ids, and leaves the model to the estimator's first four methods here."""
 
+    loss_: str
     loss_curve_: list[float]
     _early: tuple[Any, ...] | None  # `EarlyEntries`, while a stream is young
     _weight_unit: float  # the sample weight that counts as 1
@@ -42,6 +43,12 @@ class UpdatingMixin(FittedMixin):
         """Return the model that `fit` would make of some entries, with ``encoder``'s rows."""
         raise NotImplementedError
 
+    def _check_learnable(self, entries: Entries, sample_weight: Any) -> None:
+        """Refuse further entries that this model cannot learn from."""
+
+    def _check_streaming(self) -> None:
+        """Refuse `partial_fit`, where the parameters rule it out."""
+
     def _basis(self) -> Any:
         """Return what `fold_in` must keep for the old embeddings to stay as they are."""
         return None
@@ -51,9 +58,10 @@ class UpdatingMixin(FittedMixin):
     ) -> tuple[Entries, Array | None, Array | None]:
         """Return further entries, their values as the fitted loss reads them, and their weights."""
         entries, model = self._read(X), self._fitted.model
+        self._check_learnable(entries, sample_weight)
         y = None if y is None or entries.shape else read_y(y)
         entries, values, weights = align(entries, y, sample_weight)
-        if values is None and not model.links:
+        if values is None and not (model.links or model.unstored_zero):
             raise ValueError("The model was fitted on values, so a table needs y, but y is None.")
         values = observed_values(model, getattr(self, "classes_", None), entries, values)
         if model.links and values is not None and not values.all():
@@ -93,7 +101,8 @@ class UpdatingMixin(FittedMixin):
             self._read_more(X, y, sample_weight),
         )
         old = self._fitted
-        is_new = old.lookup(k, entries.columns[k], strict=False) == UNSEEN
+        modes = old.encoder.sharers(k)
+        is_new = np.any([old.lookup(j, entries.columns[j], False) == UNSEEN for j in modes], axis=0)
         if not is_new.any():
             warnings.warn(
                 f"{entries.columns[k].title} has no new id, so fold_in changes nothing. A tensor's "
@@ -102,7 +111,7 @@ class UpdatingMixin(FittedMixin):
                 stacklevel=2,
             )
             return copy.deepcopy(self)
-        grown = replace(old, encoder=old.encoder.grown(entries, [k]), derived={})
+        grown = replace(old, encoder=old.encoder.grown(entries, modes), derived={})
         rows = or_cold(grown.encode(entries, self._strict))
         data = old.model.observe(rows, values, weights)
         model = self._with_new_rows(grown.encoder, k, data.take(np.flatnonzero(is_new)))
@@ -135,6 +144,7 @@ class UpdatingMixin(FittedMixin):
         -------
         self
         """
+        self._check_streaming()
         if "_fitted" not in vars(self):
             self._fit(X, y, sample_weight, classes)
             entries, values, weights = self._read_more(X, y, sample_weight)
@@ -162,6 +172,7 @@ class UpdatingMixin(FittedMixin):
             model, history = self._trained_anew(encoder, targets, early.rows, weights)
             self._early = early._replace(weights=early.weights / unit).to_keep(were_fitted=True)
             self._weight_unit *= unit
+            vars(self).update(history.learned)
             self.loss_curve_, self.validation_scores_ = [], history.validation_scores or None
         else:
             data = old.model.observe(rows, values, weights)

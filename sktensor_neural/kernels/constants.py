@@ -10,12 +10,14 @@ PRIOR_SHARE = 1  # 1 / the number of batches expected to touch it in an epoch
 STRIDE = 2  # its multiple of the learning rate
 MASS = 3  # 1 - ROW_BETA2 ** touches, Adam's correction
 
-# Planes of `columns`, (5, modes, width).
+# Planes of `columns`, (N_PLANES, modes, width).
 MEAN = 0  # the prior's mean
 PRECISION = 1  # the prior's precision
 FISHER = 2  # what one unit of evidence adds to the precision
 STEP = 3  # the multiple of the learning rate; 0 freezes a column
 PULL = 4  # the L2 strength: the precision, times the dispersion
+FLOOR = 5  # the least value
+N_PLANES = 6
 
 # Planes of `anchors`, (rows, 2, width), which stand in for MEAN and PULL unless there are none.
 CENTRE, GRIP = range(2)

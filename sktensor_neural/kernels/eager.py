@@ -10,6 +10,7 @@ from .constants import (
     EPSILON,
     EVIDENCE,
     FISHER,
+    FLOOR,
     GRIP,
     MASS,
     MEAN,
@@ -43,13 +44,14 @@ def gather(
 def sum_by_row(rows: Tensor, weights: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return the distinct rows of the entries that have weight, their modes and gradients."""
     live = weights > 0
-    order = rows.shape[1]
-    tagged = rows[live].long() * order + torch.arange(order, device=rows.device)
-    distinct, places = tagged.flatten().unique(return_inverse=True)
+    distinct, places = rows[live].long().flatten().unique(return_inverse=True)
+    # Modes that share a row treat it alike, so any of them will do.
+    each = torch.arange(len(places), device=rows.device) % rows.shape[1]
+    modes = torch.zeros_like(distinct).scatter_reduce_(0, places, each, "amax")
     sums = gradients.new_zeros(len(distinct), gradients.shape[2])
     # On CUDA this sorts and adds in a fixed order, where index_add_ would use atomics.
     sums.index_put_((places,), gradients[live].flatten(0, 1), accumulate=True)
-    return distinct // order, distinct % order, sums
+    return distinct, modes, sums
 
 
 def _adam(gradient: Tensor, mean: Tensor, square: Tensor, beta2: float, mass: Tensor) -> Tensor:
@@ -82,7 +84,8 @@ def update_rows(
         centre, grip = anchors[rows, CENTRE], anchors[rows, GRIP]
     gradients = gradients + (value - centre) * grip * stat[:, PRIOR_SHARE]
     direction = _adam(gradients, moment[:, 0], moment[:, 1], ROW_BETA2, mass)
-    table[rows] = value - schedule[0] * stat[:, STRIDE] * column[STEP] * direction
+    value = value - schedule[0] * stat[:, STRIDE] * column[STEP] * direction
+    table[rows] = value.maximum(column[FLOOR])
     moments[rows] = moment
     stats[rows, MASS] = mass[:, 0]
 
@@ -94,8 +97,10 @@ def update_dense(
     gradient: Tensor,
     penalty: Tensor,
     steps: Tensor,
+    floors: Tensor,
 ) -> None:
     """Take one Adam step on the dense weights."""
     rate, step = schedule
     direction = _adam(gradient + penalty * dense, moments[0], moments[1], BETA2, 1 - BETA2**step)
     dense -= rate / (1 - BETA1**step) * steps * direction
+    dense.clamp_(min=floors)

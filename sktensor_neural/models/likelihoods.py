@@ -186,6 +186,30 @@ class Poisson(Likelihood):
         return self.mean(scores) - targets * scores - self.floor(targets)
 
 
+class Rate(Likelihood):
+    """Poisson, but the score is the rate itself, so that its sum over all cells is cheap.
+
+    Only CP on unstored zeros uses it, and has its own updates.
+    """
+
+    name = "rate"
+
+    @classmethod
+    def for_values(cls, values: Any, weights: Floats | None, centre: bool) -> Self:
+        return cls(0.0, float(np.mean(values)))
+
+    def targets(self, values: Floats) -> Floats:
+        return values / self.scale
+
+    @staticmethod
+    def mean(scores: Floats) -> Floats:
+        return np.maximum(scores, np.finfo(np.float32).tiny)
+
+    def half_deviance(self, scores: Floats, targets: Floats) -> Floats:
+        return scores - xlogy(targets, self.mean(scores)) - Poisson.floor(targets)
+
+
 LIKELIHOODS: dict[str, type[Likelihood]] = {
-    likelihood.name: likelihood for likelihood in (Bernoulli, Gaussian, Poisson, Softmax)
+    likelihood.name: likelihood for likelihood in (Bernoulli, Gaussian, Poisson, Softmax, Rate)
 }
+LOSSES = ("bernoulli", "gaussian", "poisson", "softmax")  # what users choose from

@@ -8,7 +8,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ..kernels.cpu import ranking
 from ..kernels.cpu.neat import NeATKernel
 from ..kernels.cpu.simd import LANES, padded
 from .interaction import Fused, Interaction, Split
@@ -43,10 +42,11 @@ class NeAT(Interaction):
         self.hidden = tuple(hidden_layer_sizes)
         self.dropout, self.hidden_dropout, self.normalize = dropout, hidden_dropout, normalize
         # The networks are stacked. A layer is (rank, inputs + 1, outputs), the biases last.
-        self.layers = nn.ParameterList(
-            torch.zeros(rank, inputs + 1, outputs, dtype=torch.float32, device="cpu")
-            for inputs, outputs in pairwise((order, *self.hidden, 1))
-        )
+        self.layers = [
+            self.add(f"layer_{depth}", rank, inputs + 1, outputs)
+            for depth, (inputs, outputs) in enumerate(pairwise((order, *self.hidden, 1)))
+        ]
+        self.footprint = rank * max(order, *self.hidden)
         self._salts = salts(_COMPONENT_STREAM, 2, padded(rank))
         self._unit_salts = salts(_UNIT_STREAM, sum(self.hidden))
         self.register_buffer("salts", torch.from_numpy(self._salts[:, :rank, None]))
@@ -118,7 +118,7 @@ class NeAT(Interaction):
         others, biases = -np.delete(first[:, :-1], mode, axis=1), first[:, -1]
         # relu(w x + c) is max(w x, -c) + c, and c is the same for all of a query's candidates.
         return Split(
-            ranking.hinges,
+            "hinges",
             (first[:, mode].copy(), gains.copy()),
             lambda rows: np.einsum("qkr,rku->qru", rows, others) - biases,
         )

@@ -21,6 +21,22 @@ def cut(rate: float) -> float:
     return float(np.float32((rate - 0.5) * 2**32))
 
 
+class Dropout(torch.nn.Module):
+    """Drops the columns of an ``(entries, width)`` array, given the entries' keys."""
+
+    salts: Tensor
+
+    def __init__(self, rate: float, width: int, stream: int) -> None:
+        super().__init__()
+        self.rate = rate
+        self.register_buffer("salts", torch.from_numpy(salts(stream, width if rate else 0)))
+
+    def forward(self, values: Tensor, keys: Tensor | None) -> Tensor:
+        if keys is None or not self.rate:
+            return values
+        return drop(values, keys[:, None] * self.salts, self.rate)
+
+
 def drop(values: Tensor, draws: Tensor, rate: float) -> Tensor:
     """Apply inverted dropout."""
     return values * (draws.to(torch.float32) >= cut(rate)) / (1 - rate)

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..models.likelihoods import Likelihood
-from .batches import Batches, cold_mean
+from .batches import Batches, cold_mean, permutation
 
 Array = NDArray[Any]
 
 _MAX_SWEEPS = 20
 _TOLERANCE = 5e-4
+_ENOUGH_ENTRIES, _ENOUGH_PER_ROW = 1 << 22, 6  # past both, a sample is fitted
 # The hyper-prior: each mode counts one more id, whose bias has this variance.
 START_VARIANCE = 0.1
 LEAST_DISPERSION = 1e-14  # the square of float32's resolution
@@ -39,12 +40,15 @@ class Additive:
 
 def fit_additive(likelihood: Likelihood, batches: Batches) -> Additive:
     """Fit by Newton steps on one mode at a time, and the priors by MacKay's evidence updates."""
-    rows, targets, weights, _ = batches.fixed(batches.data)
-    pools, n_rows = batches.pools, len(batches.evidence)
+    pools, n_rows, team, data = batches.pools, len(batches.evidence), batches.team, batches.data
+    most = max(_ENOUGH_ENTRIES, _ENOUGH_PER_ROW * n_rows) // batches.group
+    if len(data.rows) > most:
+        data = data.take(permutation(batches.seed, len(data.rows), 0, most))
+    rows, targets, weights, _ = batches.fixed(data)
     columns = np.ascontiguousarray(rows.T, np.intp)
     targets, weights = targets.astype(np.float64), weights.astype(np.float64)
-    total = weights.sum()
-    intercept = likelihood.link(float((weights * targets).sum() / total))
+    total = team.sum(weights.sum())
+    intercept = likelihood.link(float(team.sum((weights * targets).sum()) / total))
     model = Additive(intercept, np.zeros(n_rows), np.full(len(columns), START_VARIANCE), 1.0)
     scores = np.full(len(targets), intercept)
     # Quadratic losses need no damping; elsewhere a Newton step from far away overshoots.
@@ -52,27 +56,31 @@ def fit_additive(likelihood: Likelihood, batches: Batches) -> Additive:
     previous = np.inf
     for _ in range(_MAX_SWEEPS):
         freedom = 1.0
-        for mode, (column, pool) in enumerate(zip(columns, pools, strict=True)):
-            means = likelihood.mean(scores)
-            slope = np.bincount(column, weights * (means - targets))[pool]
-            bend = np.bincount(column, weights * likelihood.curvature(means))[pool]
+        for modes in batches.sharing:
+            mode, pool, means = modes[0], pools[modes[0]], likelihood.mean(scores)
+            slope, bend = (
+                team.sum(sum(np.bincount(columns[k], terms, pool[-1] + 1)[pool] for k in modes))
+                for terms in (weights * (means - targets), weights * likelihood.curvature(means))
+            )
             ridge, old = model.dispersion / model.variances[mode], model.biases[pool]
             determined = bend / (bend + ridge)
             # The intercept moves with the biases; one after the other, they converge slowly.
             shift = (slope * (determined - 1) + ridge * old * determined).sum()
             shift = np.clip(shift / (ridge * determined.sum() + 1e-300), -reach, reach)
             step = np.clip(-(slope + bend * shift + ridge * old) / (bend + ridge), -reach, reach)
-            change = np.zeros(pool[-1] + 1)
-            change[pool] = step + shift
-            scores += change.take(column)
+            # Where modes share rows, an entry's biases all move at once, so each does its share.
+            change, step = np.zeros(pool[-1] + 1), step / len(modes)
+            change[pool] = step + shift / len(modes)
+            for k in modes:
+                scores += change.take(columns[k])
             model.biases[pool] += step
             model.intercept += float(shift)
             squares = np.square(old + step).sum()
-            model.variances[mode] = (squares + START_VARIANCE * model.dispersion) / (
+            model.variances[modes] = (squares + START_VARIANCE * model.dispersion) / (
                 determined.sum() + 1
             )
             freedom += determined.sum()
-        loss = 2 * float((weights * likelihood.half_deviance(scores, targets)).sum())
+        loss = 2 * float(team.sum((weights * likelihood.half_deviance(scores, targets)).sum()))
         if likelihood.has_dispersion:
             model.dispersion = max(loss / max(total - freedom, total / 10), LEAST_DISPERSION)
         if abs(previous - loss) <= _TOLERANCE * loss:

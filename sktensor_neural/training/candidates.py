@@ -9,12 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ..kernels.cpu import ranking
 from ..kernels.cpu.launch import count_parts
 from ..kernels.cpu.simd import LANES, aligned_zeros, padded
 from ..models.interaction import Interaction
+from .devices import Device, gpu
 
 Array = NDArray[Any]
 Scorer = Callable[[Array], Array]
@@ -66,19 +68,26 @@ def candidate_scorer(
     scores: Callable[[Array], Array],
     mode: int,
     candidates: Array,
+    device: Device,
 ) -> Scorer:
     """Return the fastest scorer for an interaction."""
     if (split := interaction.split(weights[1:], mode)) is None:
         return cell_by_cell(scores, mode, candidates)
     rank, n = interaction.rank, padded(len(candidates))
-    tiles = tiles_of(table[candidates, : rank + 1])
+    kernel = getattr(gpu().ranking if device.triton else ranking, split.kernel)
+
+    def send(array: Array) -> Any:
+        return torch.from_numpy(array).to(device.place) if device.triton else array
+
+    tiles, fixed = send(tiles_of(table[candidates, : rank + 1])), list(map(send, split.weights))
     others = np.delete(np.arange(interaction.order), mode)
 
     def score(queries: Array) -> Array:
         whole = np.resize(queries[:, others], (ranking.whole_teams(len(queries)), len(others)))
         terms = np.ascontiguousarray(split.terms(table[whole, :rank]), np.float32)
-        out = np.empty((len(whole), n), np.float32)
-        split.kernel(count_parts(terms.size * n // _GRAIN), *split.weights, terms, tiles, out)
-        return out[: len(queries)]
+        shape = (len(whole), n)
+        out = tiles.new_empty(shape) if device.triton else np.empty(shape, np.float32)
+        kernel(count_parts(terms.size * n // _GRAIN), *fixed, send(terms), tiles, out)
+        return np.asarray(out.cpu() if isinstance(out, torch.Tensor) else out)[: len(queries)]
 
     return score

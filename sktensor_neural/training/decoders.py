@@ -1,6 +1,7 @@
-"""From table rows to scores and gradients: by a fused kernel, or by the torch module."""
+"""From table rows to scores and gradients: by a kernel, or by the torch module."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,14 +13,16 @@ from ..kernels.constants import LINEAR
 from ..kernels.cpu import fused
 from ..kernels.cpu.launch import count_parts
 from ..kernels.cpu.simd import aligned_zeros, padded
-from ..models.interaction import Fused, Interaction, raw_scores, row_width
+from ..models.interaction import Fused, Interaction, bind, raw_scores, row_width
+from .devices import HOST, Device, gpu
 
 Array = NDArray[Any]
 
 # Entries per thread below which starting one costs more than it saves.
 _GRAIN = 2048
-# Entries per call of a torch module, which stores its activations.
-_EAGER_CHUNK = 1024
+# The floats in one activation of a torch module: what stays in a CPU's cache, or keeps a GPU busy.
+_CPU_FLOATS, _GPU_FLOATS = 1 << 17, 1 << 24
+_LEAST_CHUNK = 64
 
 
 class Decoder(Protocol):
@@ -38,18 +41,18 @@ class Decoder(Protocol):
         """Take the intercept and the interaction's parameters."""
 
 
-def make_decoder(interaction: Interaction, weights: Array) -> Decoder:
+def make_decoder(interaction: Interaction, weights: Array, device: Device = HOST) -> Decoder:
     """Return the fastest decoder for an interaction."""
     kernel = interaction.fused(training=False)
-    decoder: Decoder = FusedDecoder(interaction, kernel) if kernel else EagerDecoder(interaction)
+    decoder: Decoder
+    if kernel and device.is_host:
+        decoder = FusedDecoder(interaction, kernel)
+    elif kernel and device.triton:
+        decoder = TritonDecoder(interaction, kernel, device.place)
+    else:
+        decoder = EagerDecoder(interaction, device.place)
     decoder.load(weights)
     return decoder
-
-
-def bind(module: Interaction, weights: Tensor) -> list[Tensor]:
-    """Make the module's parameters views of ``weights[1:]``, and return all the leaves."""
-    torch.nn.utils.vector_to_parameters(weights[1:], module.parameters())
-    return [weights[0].detach().requires_grad_(), *module.parameters()]
 
 
 class FusedDecoder:
@@ -93,26 +96,45 @@ class FusedDecoder:
 
 
 class EagerDecoder:
-    """Runs the torch module, in float64 so that the batch's size leaves no trace."""
+    """Runs the torch module, in float64 so that the batch's size leaves no trace.
 
-    def __init__(self, interaction: Interaction) -> None:
-        self._module = copy.deepcopy(interaction).double().requires_grad_(False)
+    The table may be on the device already.
+    """
+
+    def __init__(self, interaction: Interaction, place: torch.device = HOST.place) -> None:
+        self._module = copy.deepcopy(interaction).to(place, torch.float64).requires_grad_(False)
+        self._place, self._rank = place, interaction.rank
+        floats = _CPU_FLOATS if place.type == "cpu" else _GPU_FLOATS
+        self._chunk = max(interaction.chunk_size(floats), _LEAST_CHUNK)
 
     def load(self, weights: Array) -> None:
-        self._intercept = bind(self._module, torch.from_numpy(weights.astype(np.float64)))[
-            0
-        ].detach()
+        weights_there = torch.tensor(weights, dtype=torch.float64, device=self._place)
+        self._intercept = bind(self._module, weights_there)[0].detach()
+
+    def _gathered(self, table: Any, rows: Array) -> Iterator[tuple[slice, Tensor]]:
+        if self._place.type != "cpu" and len(table) < rows.size:  # less to send than the rows are
+            table = torch.as_tensor(table, device=self._place)
+        for start in range(0, len(rows), self._chunk):
+            chunk = slice(start, start + self._chunk)
+            if isinstance(table, Tensor):
+                yield chunk, table[torch.as_tensor(rows[chunk], device=self._place)]
+            else:
+                yield chunk, torch.from_numpy(table.take(rows[chunk], axis=0)).to(self._place)
+
+    def _differentiate(self, z: Tensor, wanted: bool) -> tuple[Tensor, Tensor]:
+        """Return the scores, and if it is ``wanted`` their Jacobian."""
+        with torch.set_grad_enabled(wanted):
+            z = z.double().requires_grad_(wanted)
+            scores = raw_scores(self._module, self._intercept, z, None)
+            return scores.detach(), torch.autograd.grad(scores.sum(), z)[0] if wanted else z
 
     def _run(self, table: Array, rows: Array, dz: Array | None) -> Array:
         out = np.empty(len(rows))
-        for start in range(0, len(rows), _EAGER_CHUNK):
-            chunk = slice(start, start + _EAGER_CHUNK)
-            with torch.set_grad_enabled(dz is not None):
-                z = torch.from_numpy(table[rows[chunk]]).double().requires_grad_(dz is not None)
-                scores = raw_scores(self._module, self._intercept, z, None)
-                if dz is not None:
-                    dz[chunk] = torch.autograd.grad(scores.sum(), z)[0].numpy()
-            out[chunk] = scores.detach().numpy()
+        for chunk, z in self._gathered(table, rows):
+            scores, jacobian = self._differentiate(z, dz is not None)
+            out[chunk] = scores.cpu().numpy()
+            if dz is not None:
+                dz[chunk] = jacobian.cpu().numpy()
         return out
 
     def scores(self, table: Array, rows: Array) -> Array:
@@ -123,8 +145,31 @@ class EagerDecoder:
         return self._run(table, rows, dz), dz
 
     def components(self, table: Array, rows: Array) -> Array:
-        out = np.empty((len(rows), self._module.rank))
-        for start in range(0, len(rows), _EAGER_CHUNK):
-            z = torch.from_numpy(table[rows[start : start + _EAGER_CHUNK], : out.shape[1]])
-            out[start : start + _EAGER_CHUNK] = self._module.components(z.double()).detach().numpy()
+        out = np.empty((len(rows), self._rank))
+        for chunk, z in self._gathered(table, rows):
+            out[chunk] = self._module.components(z[:, :, : self._rank].double()).cpu().numpy()
         return out
+
+
+class TritonDecoder(EagerDecoder):
+    """Runs `kernels.gpu.fused`."""
+
+    def __init__(self, interaction: Interaction, kernel: Fused, place: torch.device) -> None:
+        super().__init__(interaction, place)
+        self._kernel, self._chunk = kernel, _GPU_FLOATS // (interaction.order * interaction.rank)
+        self._net = gpu().fused.on_device(kernel.net, place)
+
+    def load(self, weights: Array) -> None:
+        super().load(weights)
+        dense = np.zeros(self._kernel.size, np.float32)
+        dense[np.append(0, self._kernel.layout)] = weights
+        self._dense = torch.from_numpy(dense).to(self._place)
+
+    def _differentiate(self, z: Tensor, wanted: bool) -> tuple[Tensor, Tensor]:
+        inputs = (self._net, self._rank, self._dense, z, z.new_zeros(len(z), dtype=torch.int32))
+        scores, dz = z.new_empty(len(z), dtype=torch.float64), torch.zeros_like(z) if wanted else z
+        gpu().fused.forward(*inputs, scores)
+        if wanted:
+            sums = z.new_zeros(gpu().fused.count_chunks(len(z)), len(self._dense))
+            gpu().fused.backward(*inputs, z.new_ones(len(z)), dz, sums)
+        return scores, dz

@@ -7,15 +7,17 @@ result depends on neither the other slices nor their order.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..entries.encoding import with_cold_rows
 from ..kernels.cpu import newton
 from ..kernels.cpu.launch import count_parts
 from ..kernels.cpu.simd import aligned_zeros
+from .als.complete import fold_in_complete
 from .batches import Observations
 from .links import Links, LinkSet, NonLinkSampler
 from .model import Model
@@ -88,29 +90,54 @@ def with_non_links(
     return both.take(np.argsort(both.rows[:, mode], kind="stable"))
 
 
+class _Entries(NamedTuple):
+    """Entries in the order of their slices, and the mode that holds the slice in each."""
+
+    data: Observations
+    roles: Array
+
+    @property
+    def slices(self) -> Array:
+        return self.data.rows[np.arange(len(self.roles)), self.roles]
+
+    def take(self, index: Array) -> "_Entries":
+        return _Entries(self.data.take(index), self.roles[index])
+
+    @classmethod
+    def of(cls, by_role: dict[int, Observations]) -> "_Entries":
+        """Merge lists that are each in the order of their slices."""
+        parts = by_role.values()
+        weights = [
+            np.ones(len(p.rows), np.float32) if p.weights is None else p.weights for p in parts
+        ]
+        arrays = ([p.rows for p in parts], [p.targets for p in parts], weights)
+        roles = np.repeat(list(by_role), [len(part.rows) for part in parts])
+        merged = cls(Observations(*map(np.concatenate, arrays)), roles)
+        return merged.take(np.argsort(merged.slices, kind="stable")) if len(parts) > 1 else merged
+
+
 class _Group:
     """Some slices that are solved side by side, over a small table of their own."""
 
-    def __init__(
-        self, model: Model, mode: int, data: Observations, mean: Array, precision: Array
-    ) -> None:
-        self.model, self.mode, self.mean, self.size = model, mode, mean, len(mean)
+    def __init__(self, model: Model, entries: _Entries, mean: Array, precision: Array) -> None:
+        self.model, self.mean, self.size = model, mean, len(mean)
         self.precision = precision * model.prior.dispersion
-        slices, self.ids = pd.factorize(data.rows[:, mode])
-        others, used = pd.factorize(np.delete(data.rows, mode, axis=1).ravel())
+        rows = entries.data.rows
+        is_own = np.arange(rows.shape[1]) == entries.roles[:, None]
+        slices, self.ids = pd.factorize(rows[is_own])
+        others, used = pd.factorize(rows[~is_own])
         n, self._used = len(self.ids), used
         self.table = aligned_zeros((n + len(used), model.table.shape[1]))
         self.table[n:] = model.training_rows(used)
         self.table[:n, : self.size] = mean
-        rows = np.insert(n + others.reshape(len(slices), -1), mode, slices, axis=1).astype(np.int32)
-        weights = np.ones(len(rows), np.float32) if data.weights is None else data.weights
-        self.data = Observations(rows, data.targets, weights)
+        rows[is_own], rows[~is_own] = slices, n + others
+        self.entries, self._decoder = entries, model.decoder(len(rows))
 
     def discount_rare_ids(self) -> None:
         """Move the other modes' rows towards the cold-start rows, the more the rarer they are."""
-        n, order = len(self.ids), self.data.rows.shape[1]
+        n, order = len(self.ids), self.entries.data.rows.shape[1]
         modes = np.empty(len(self.table), np.intp)
-        modes[self.data.rows] = np.arange(order)
+        modes[self.entries.data.rows] = np.arange(order)
         cold = self.model.training_rows(modes[n:])
         evidence = self.model.evidence[self._used, None]
         self.table[n:] = cold + (self.table[n:] - cold) * evidence / (evidence + _HALF_TRUSTED)
@@ -122,26 +149,29 @@ class _Group:
         gradient = np.einsum("si,ij->sj", offsets, self.precision)
         return np.einsum("si,si->s", offsets, gradient) / 2, gradient
 
-    def _linearize(self, slices: Array, data: Observations) -> tuple[Array, Array, Array]:
-        """Return the loss, Hessian and gradient of ``slices``, whose entries are ``data``."""
+    def _linearize(self, slices: Array, entries: _Entries) -> tuple[Array, Array, Array]:
+        """Return the loss, Hessian and gradient of some slices, given their entries."""
+        data, roles = entries
         assert data.weights is not None
         likelihood, width = self.model.likelihood, self.table.shape[1]
         hessians, gradients = (
             aligned_zeros((len(slices), width, width)),
             aligned_zeros((len(slices), width)),
         )
-        mode, group = self.mode, likelihood.group
-        places, losses = np.searchsorted(slices, data.rows[:, mode]), np.empty(len(data.rows))
+        group = likelihood.group
+        places, losses = np.searchsorted(slices, entries.slices), np.empty(len(data.rows))
         stride = group * max(1, _JACOBIAN_BUDGET // (group * width * data.rows.shape[1]))
         for start in range(0, len(places), stride):
             chunk = slice(start, start + stride)
             targets, weights = data.targets[chunk], data.weights[chunk]
-            scores, jacobian = self.model.decoder.jacobian(self.table, data.rows[chunk])
+            scores, jacobian = self._decoder.jacobian(self.table, data.rows[chunk])
+            own = np.arange(len(scores)) * jacobian.shape[1] + roles[chunk]
+            jacobian = jacobian.reshape(-1, width).take(own, axis=0)
             losses[chunk] = weights * likelihood.half_deviance(scores, targets)
             means = likelihood.mean(scores)
             curvature = likelihood.curvature(means)
             if group > 1:  # The Hessian of a softmax is the covariance of the Jacobian under it.
-                own = jacobian.reshape(-1, group, *jacobian.shape[1:])[:, :, mode]
+                own = jacobian.reshape(-1, group, width)
                 chances = means.reshape(-1, group).astype(np.float32)
                 own -= np.einsum("lg,lgw->lw", chances, own)[:, None]
                 curvature = means
@@ -149,7 +179,7 @@ class _Group:
             slopes, bends = (term.astype(np.float32) for term in terms)
             parts = count_parts(len(scores) // 1024)
             newton.accumulate(
-                parts, places[chunk], jacobian, mode, slopes, bends, self.size, hessians, gradients
+                parts, places[chunk], jacobian, slopes, bends, self.size, hessians, gradients
             )
         penalty, pull = self._pull(slices)
         hessians[:, : self.size, : self.size] += self.precision.astype(np.float32)
@@ -158,19 +188,18 @@ class _Group:
 
     def solve(self) -> Array:
         """Return the slices' rows."""
-        n, data, diagonal = len(self.ids), self.data, np.arange(self.size)
+        n, entries, diagonal = len(self.ids), self.entries, np.arange(self.size)
+        bounded = self.model.interaction.rank * self.model.interaction.non_negative
         active, damping = np.arange(n), np.full(n, _FIRST_DAMPING, np.float32)
-        losses, hessians, gradients = self._linearize(active, data)
+        losses, hessians, gradients = self._linearize(active, entries)
         for _ in range(_MAX_STEPS):
-            matrices, steps = hessians[active], gradients[active]
+            matrices, before, after = hessians[active], self.table[active], self.table[active]
             matrices[:, diagonal, diagonal] *= 1 + damping[active, None]
-            newton.solve(count_parts(len(active) // 64), self.size, matrices, steps)
-            promised = (
-                np.einsum("si,si->s", gradients[active, : self.size], steps[:, : self.size]) / 2
-            )
-            before = self.table[active]
-            self.table[active, : self.size] -= steps[:, : self.size]
-            trial, new_hessians, new_gradients = self._linearize(active, data)
+            parts = count_parts(len(active) // 64)
+            newton.solve(parts, self.size, bounded, matrices, gradients[active], after)
+            promised = np.einsum("si,si->s", gradients[active], before - after) / 2
+            self.table[active] = after
+            trial, new_hessians, new_gradients = self._linearize(active, entries)
             gain = losses[active] - trial
             better = gain >= 0  # False for NaN
             taken = active[better]
@@ -187,42 +216,49 @@ class _Group:
             active = active[promised > enough]
             if not len(active):
                 break
-            data = data.take(np.flatnonzero(np.isin(data.rows[:, self.mode], active, kind="table")))
+            entries = entries.take(np.flatnonzero(np.isin(entries.slices, active, kind="table")))
         return self.table[:n]
 
 
 def fold_in(
-    model: Model, pools: Sequence[Array], data: Observations, mode: int = 0, embed: bool = False
+    model: Model, pools: Sequence[Array], by_role: dict[int, Observations], embed: bool = False
 ) -> tuple[Array, Array]:
     """Return the slices that have entries, in increasing order, and a table row for each.
 
-    ``data.rows[:, mode]`` holds each entry's slice; the other columns hold rows of the model.
-    ``pools`` lists the fitted rows of each mode.
+    ``by_role`` maps a mode to entries that have their slice in that column, and rows of the model
+    in the others. It has several modes only if they share rows. ``pools`` lists the fitted rows.
 
     With ``embed``, the rows are to be compared with each other, not to predict. A rare id's row
     has learned its few links by heart, which would set fitted slices apart from new ones, so in
     a model of links it counts for less.
     """
+    mode = next(iter(by_role))
+    if model.unstored_zero:
+        return fold_in_complete(model, pools, by_role[mode], mode)
     if model.likelihood.group > 1:
         group_size = max(model.likelihood.group, 1 + _LEAST_RIVALS)
         model = replace(model, likelihood=replace(model.likelihood, group=group_size))
     fitted = model.training_rows(_thinned(pools[mode], _PRIOR_ROWS))
     rank, width = model.interaction.rank, model.table.shape[1]
     mean, precision = _row_prior(fitted[:, : rank + bool(fitted[:, rank].any())])
-    data = data.take(np.lexsort((*data.rows.T[::-1], data.rows[:, mode])))
-    slices, starts = np.unique(data.rows[:, mode], return_index=True)
-    starts = np.append(starts, len(data.rows))
+    by_role = {k: d.take(np.lexsort((*d.rows.T[::-1], d.rows[:, k]))) for k, d in by_role.items()}
+    slices = np.unique(np.concatenate([d.rows[:, k] for k, d in by_role.items()]))
+    starts = {
+        k: np.append(np.searchsorted(d.rows[:, k], slices), len(d.rows)) for k, d in by_role.items()
+    }
+    before = np.sum(list(starts.values()), axis=0)
     rows, first = np.empty((len(slices), width), np.float32), 0
     while first < len(slices):
         last = min(
             first + _HESSIAN_BUDGET // width**2,
-            np.searchsorted(starts, starts[first] + _GROUP_ENTRIES // model.likelihood.group),
+            np.searchsorted(before, before[first] + _GROUP_ENTRIES // model.likelihood.group),
         )
-        last = min(max(last, first + 1), len(slices))
-        group = data.take(np.arange(starts[first], starts[last]))
-        if model.links:
-            group = with_non_links(model.links, pools, mode, group, model.likelihood.group)
-        problem = _Group(model, mode, group, mean, precision)
+        last, group = min(max(last, first + 1), len(slices)), {}
+        for k, data in by_role.items():
+            if len((part := data.part(slice(starts[k][first], starts[k][last]))).rows):
+                links, size = model.links, model.likelihood.group
+                group[k] = with_non_links(links, pools, k, part, size) if links else part
+        problem = _Group(model, _Entries.of(group), mean, precision)
         if embed and model.links:
             problem.discount_rare_ids()
         with np.errstate(over="ignore", invalid="ignore"):  # a wild step is simply rejected
@@ -236,14 +272,25 @@ def old_pools(model: Model, pools: Sequence[Array]) -> list[Array]:
     return [pool[: np.searchsorted(pool, np.int32(len(model.table)))] for pool in pools]
 
 
-def with_new_rows(model: Model, pools: list[Array], mode: int, data: Observations) -> Model:
-    """Return a model that also has the rows in ``data.rows[:, mode]``, the last of ``pools``."""
+def by_role(data: Observations, modes: list[int], n_old: int) -> dict[int, Observations]:
+    """Sort entries for `fold_in` by which of ``modes`` has a new row. Other new rows are cold."""
+    parts = {}
+    for mode in modes:
+        part = data.take(np.flatnonzero(data.rows[:, mode] >= n_old))
+        kept = (part.rows < n_old) | (np.arange(part.rows.shape[1]) == mode)
+        parts[mode] = replace(part, rows=with_cold_rows(part.rows, kept))
+    return parts
+
+
+def with_new_rows(model: Model, pools: list[Array], modes: list[int], data: Observations) -> Model:
+    """Return a model that also has the new rows of ``modes``, which are the last of ``pools``."""
     old, grown = len(model.table), model.with_entries(data.rows, data.targets, pools)
-    rows = fold_in(model, old_pools(model, pools), data, mode)[1]
+    parts = by_role(data, modes, old)
+    rows = fold_in(model, old_pools(model, pools), parts)[1]
     if grown.links:
         rows[:, model.interaction.rank] += grown.links.offsets[old:]
-    # A link brings as much weight again in non-links.
-    evidence = np.bincount(data.rows[:, mode] - old, data.weights) * (2 if model.links else 1)
+    evidence = sum(np.bincount(d.rows[:, k] - old, d.weights, len(rows)) for k, d in parts.items())
     grown = grown.with_room(old + len(rows))
-    grown.table[old:], grown.evidence[old:] = rows, evidence
+    # A link brings as much weight again in non-links.
+    grown.table[old:], grown.evidence[old:] = rows, evidence * (2 if model.links else 1)
     return grown

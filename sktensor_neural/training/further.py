@@ -14,14 +14,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..entries.encoding import sharing_groups
 from ..kernels.constants import CENTRE, GRIP, PULL
 from ..kernels.cpu.simd import aligned_copy, aligned_zeros
 from .batches import Batches, Observations, derive_seed
-from .fold_in import fold_in, old_pools
+from .fold_in import by_role, fold_in, old_pools
 from .links import Cells, Links, NonLinkSampler
 from .loop import anneal
 from .model import Model
-from .settings import STEPS_PER_EPOCH, History, Settings
+from .settings import STEPS_PER_EPOCH, History, Settings, batch_size_for
 from .start import Snapshot, scatter
 from .static import result
 from .trainer import Trainer
@@ -127,19 +128,25 @@ def _small_table(
     model: Model, pools: list[Array], data: Observations, rng: np.random.Generator
 ) -> tuple[Array, Array, Array, Links | None]:
     """Return the rows that training will touch, their modes, each row's place, and the links."""
-    links, touched, urns = model.links, [np.unique(column) for column in data.rows.T], []
-    if links:
-        size = max(len(data.rows) * links.n_negatives, _LEAST_POOL)
-        urns = [p if len(p) <= size else rng.choice(p, size, replace=False) for p in pools]
-        touched = [np.union1d(*pair) for pair in zip(touched, urns, strict=True)]
+    links, touched, urns, sharing = model.links, [], list(pools), sharing_groups(pools)
+    for group in sharing:
+        own, pool = np.unique(data.rows[:, group]), pools[group[0]]
+        if links:
+            size = max(len(data.rows) * links.n_negatives, _LEAST_POOL)
+            urn = pool if len(pool) <= size else rng.choice(pool, size, replace=False)
+            own = np.union1d(own, urn)
+            for mode in group:
+                urns[mode] = urn
+        touched.append(own)
     order = np.arange(len(pools), dtype=np.int32)
-    rows, modes = np.concatenate([order, *touched]), order.repeat(list(map(len, touched)))
+    rows = np.concatenate([order, *touched])
+    modes = np.repeat([group[0] for group in sharing], list(map(len, touched)))
     places = np.zeros(len(model.evidence), np.int32)
     places[rows] = np.arange(len(rows))
     if links:
         copies = None if links.copies is None else links.copies[rows]
-        own: dict[str, Any] = vars(links) | {"copies": copies, "offsets": links.offsets[rows]}
-        links = _Links(**own, whole=links, urns=urns, rows=rows, places=places)
+        fields: dict[str, Any] = vars(links) | {"copies": copies, "offsets": links.offsets[rows]}
+        links = _Links(**fields, whole=links, urns=urns, rows=rows, places=places)
     return rows, np.append(order, modes), places, links
 
 
@@ -147,11 +154,11 @@ def _fold_in_new_rows(
     model: Model, pools: list[Array], data: Observations, table: Array, places: Array
 ) -> None:
     """Start each new row of the small table at its best fit to its entries with old ids."""
-    is_new = data.rows >= len(model.table)
-    alone, fitted = is_new.sum(axis=1) == 1, old_pools(model, pools)
-    for mode, column in enumerate(is_new.T):
-        if len(entries := np.flatnonzero(column & alone)):
-            rows, values = fold_in(model, fitted, data.take(entries), mode)
+    old, fitted = len(model.table), old_pools(model, pools)
+    alone = data.take(np.flatnonzero((data.rows >= old).sum(axis=1) == 1))
+    for modes in sharing_groups(pools):
+        if (alone.rows[:, modes] >= old).any():
+            rows, values = fold_in(model, fitted, by_role(alone, modes, old))
             table[places[rows]] = values
 
 
@@ -167,8 +174,11 @@ def train_further(
     seed, rank = derive_seed(settings.seed, model.epochs), model.interaction.rank
     rng = np.random.default_rng(seed)
     rows, modes, places, links = _small_table(model, pools, data, rng)
-    size = settings.batch_size_for(len(data.rows) * (1 + links.n_negatives if links else 1))
-    batches = Batches(replace(data, rows=places[data.rows]), links, len(rows), size, seed)
+    size = batch_size_for(
+        settings.batch_size, len(data.rows) * (1 + links.n_negatives if links else 1)
+    )
+    local = replace(data, rows=places[data.rows])
+    batches = Batches(local, links, len(rows), size, seed, sharing_groups(pools))
 
     is_new = rows >= len(model.table)
     table = aligned_copy(model.training_rows(np.where(is_new, modes, rows)))
@@ -178,8 +188,7 @@ def train_further(
         model.interaction,
         model.likelihood,
         Snapshot(table, weights, prior),
-        settings.device,
-        bool(settings.fit_bias),
+        settings,
         ramp=1,
         epochs=model.epochs,
     )

@@ -9,10 +9,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ..entries.encoding import count_rows, sharing_groups
 from ..kernels.cpu import sampling
 from ..kernels.cpu.launch import count_parts
+from .team import Team
 
-Cells = NDArray[np.int32]
+Cells, Keys = NDArray[np.int32], NDArray[np.uint32]
 
 # Links per thread below which starting one costs more than it saves.
 _GRAIN = 4096
@@ -29,44 +31,78 @@ def hash_cells(cells: Cells) -> NDArray[np.uint64]:
     return hashes
 
 
-def _slots(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    slots = np.zeros(2 * len(hashes) + 1, np.uint64)
-    sampling.insert(slots, np.require(hashes, requirements=["C", "W"]))
-    return slots
+def _keys(cells: Cells) -> Keys:
+    keys = np.empty(len(cells), np.uint32)
+    sampling.cell_keys(np.ascontiguousarray(cells, np.int32), keys)
+    return keys
+
+
+def _members(slots: Keys) -> Keys:
+    return slots[slots != 0]
 
 
 class LinkSet:
-    """A set of cells, kept as hashes.
+    """A set of cells, kept as 32-bit hashes in a main table and a small recent one.
 
-    A collision can only make a non-link look like a link, never the reverse.
+    A collision can only make a non-link look like a link, never the reverse. So with n links, a
+    random n / 2**32 of the non-links are never drawn.
     """
 
-    def __init__(self, hashes: NDArray[np.uint64]) -> None:
-        self.slots, self.recent = _slots(hashes), _slots(hashes[:0])
+    def __init__(self, room: int) -> None:
+        self.slots, self.recent = np.zeros(2 * room + 1, np.uint32), np.zeros(1, np.uint32)
+
+    @classmethod
+    def of_hashes(cls, hashes: Keys) -> Self:
+        """Undo `hashes`."""
+        links = cls(len(hashes))
+        sampling.insert(links.slots, np.require(hashes, requirements=["C", "W"]))
+        return links
 
     @classmethod
     def of(cls, cells: Cells) -> Self:
         """Return the set of the rows of ``cells``."""
-        return cls(hash_cells(cells))
+        return cls.of_hashes(_keys(cells))
 
-    def hashes(self) -> NDArray[np.uint64]:
-        """Return the members."""
-        return np.concatenate([part[part != 0] for part in (self.slots, self.recent)])
+    def add(self, cells: Cells, team: Team) -> None:
+        """Put every process's cells into the main table, which must have room."""
+        for keys in team.gather(_keys(cells)):
+            sampling.insert(self.slots, keys)
 
-    def union(self, cells: Cells) -> "LinkSet":
-        """Return a new set that also holds ``cells``."""
-        added = hash_cells(cells[~self.contains(cells)])
-        if len(added) + len(self.recent) // 2 > _RECENT * math.isqrt(len(self.slots) // 2):
-            return LinkSet(np.concatenate([self.hashes(), added]))
+    def add_apart(self, cells: Cells) -> None:
+        """Add cells, but not to copies of this set, which share only the main table."""
+        self.recent = self.of_hashes(np.concatenate([_members(self.recent), _keys(cells)])).slots
+
+    def merge(self) -> None:
+        """Move the recent cells into the main table, which must have room."""
+        sampling.insert(self.slots, _members(self.recent))
+        self.recent = np.zeros(1, np.uint32)
+
+    def hashes(self) -> Keys:
+        """Return the members, sorted."""
+        return np.sort(np.concatenate([_members(self.slots), _members(self.recent)]))
+
+    def union(self, cells: Cells, lasting: bool = True) -> "LinkSet":
+        """Return a new set that also holds ``cells``. A ``lasting`` one may be added to again."""
         union = copy.copy(self)
-        union.recent = _slots(np.concatenate([self.recent[self.recent != 0], added]))
+        union.add_apart(cells[~self.contains(cells)])
+        if lasting and len(union.recent) // 2 > _RECENT * math.isqrt(len(self.slots) // 2):
+            return self.of_hashes(union.hashes())
         return union
 
     def contains(self, cells: Cells) -> NDArray[np.bool_]:
         """Return which rows of ``cells`` are members."""
         found = np.empty(len(cells), np.bool_)
-        sampling.contains(self.slots, self.recent, hash_cells(cells), found)
+        sampling.contains(self.slots, self.recent, _keys(cells), found)
         return found
+
+
+def tally(column: NDArray[Any], n_rows: int, weights: NDArray[Any] | None = None) -> NDArray[Any]:
+    """Return how often, or with what weight, each row is in a column, without a wide copy of it."""
+    total, stride = np.zeros(n_rows), max(1 << 20, 4 * n_rows)
+    for start in range(0, len(column), stride):
+        chunk = slice(start, start + stride)
+        total += np.bincount(column[chunk], None if weights is None else weights[chunk], n_rows)
+    return total
 
 
 def _mask(modes: Sequence[int]) -> int:
@@ -122,6 +158,12 @@ class NonLinkSampler:
         """Return the share of the non-links in which each mode is redrawn."""
         return (self._patterns[:, None] >> np.arange(self._free.shape[1]) & 1).mean(axis=0)
 
+    @property
+    def tables(self) -> tuple[Any, ...]:
+        """What a kernel's ``draw_non_links`` needs of this sampler."""
+        sets = (self.known.slots, self.known.recent)
+        return self._patterns, self._widest, self._pool, self._bounds, *sets, self._free
+
     def draw(
         self, links: Cells, n: int, seed: int, counters: NDArray[np.int64] | None = None
     ) -> tuple[Cells, NDArray[np.bool_]]:
@@ -137,13 +179,7 @@ class NonLinkSampler:
             seed,
             np.ascontiguousarray(links, np.int32),
             np.arange(len(links), dtype=np.int64) if counters is None else counters,
-            self._patterns,
-            self._widest,
-            self._pool,
-            self._bounds,
-            self.known.slots,
-            self.known.recent,
-            self._free,
+            *self.tables,
             cells.reshape(-1, links.shape[1]),
             found,
         )
@@ -182,15 +218,17 @@ class Links:
         negative_modes: tuple[int, ...] | None,
         has_biases: bool,
         compete: bool,
+        team: Team,
     ) -> Self:
         """Settle the chances for some training links."""
-        offsets = np.zeros(len(pools) + sum(map(len, pools)), np.float32)
-        copies = None
-        mean_counts = tuple(len(rows) / len(pool) for pool in pools)
+        offsets, copies, n = np.zeros(count_rows(pools), np.float32), None, team.sum(len(rows))
+        roles = {mode: len(group) for group in sharing_groups(pools) for mode in group}
+        mean_counts = tuple(roles[mode] * n / len(pool) for mode, pool in enumerate(pools))
         if (negative_modes is None or compete) and has_biases:
             copies = np.full(len(offsets), _BASE_COPIES, np.int32)
+            counts = team.sum(sum(tally(column, len(offsets)) for column in rows.T))
             for mode, pool in enumerate(pools):
-                copies[pool] = _copies(np.bincount(rows[:, mode])[pool], mean_counts[mode])
+                copies[pool] = _copies(counts[pool], mean_counts[mode])
                 offsets[pool] = np.log(copies[pool] / copies[pool].mean())
                 offsets[mode] = offsets[pool].min()
         return cls(known, n_negatives, negative_modes, copies, offsets, mean_counts, compete)
@@ -202,13 +240,14 @@ class Links:
 
     def grown(self, known: LinkSet, rows: Cells, pools: Sequence[NDArray[Any]]) -> Self:
         """Settle the chances of the new rows among some further links. The others keep theirs."""
-        old, new = len(self.offsets), len(pools) + sum(map(len, pools))
+        old, new = len(self.offsets), count_rows(pools)
         offsets = np.append(self.offsets, np.zeros(new - old, np.float32))
         if self.copies is None:
             return replace(self, known=known, offsets=offsets)
         copies = np.append(self.copies, np.zeros(new - old, np.int32))
-        for mode, (column, pool) in enumerate(zip(rows.T, pools, strict=True)):
-            added, counts = np.unique(column[column >= old], return_counts=True)
+        for group in sharing_groups(pools):
+            mode, pool, columns = group[0], pools[group[0]], rows[:, group]
+            added, counts = np.unique(columns[columns >= old], return_counts=True)
             copies[added] = _copies(counts, self.mean_counts[mode])
             offsets[added] = offsets[pool[0]] + np.log(copies[added] / copies[pool[0]])
         return replace(self, known=known, copies=copies, offsets=offsets)

@@ -1,13 +1,14 @@
 """A trained model, apart from the ids: what every call after `fit` works from."""
 
 from collections.abc import Callable
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..entries.encoding import count_rows
 from ..kernels.cpu.simd import aligned_copy
 from ..models.interaction import Interaction, row_width
 from ..models.likelihoods import LIKELIHOODS, Likelihood
@@ -15,6 +16,7 @@ from .additive import Additive
 from .batches import Observations
 from .candidates import candidate_scorer
 from .decoders import Decoder, make_decoder
+from .devices import Device, choose_device
 from .links import Links, LinkSet
 from .priors import Prior
 from .shelf import Shelf
@@ -39,6 +41,9 @@ class Model:
     # What blending took from the weights and from the biases, and `weight` at that time.
     blended_away: tuple[Array, Array, float] | None = None
     shelf: Shelf | None = None  # where `table` lies
+    unstored_zero: bool = False  # whether it was fitted to every cell, the unstored ones as zeros
+    device: Any = "cpu"  # the estimator's parameter, which is not saved with the model
+    _decoders: dict[Device, Decoder] = field(default_factory=dict, init=False)
 
     def blend(self, additive: Additive, share: float) -> Self:
         """Return the model whose scores are ``share`` of these and the rest of ``additive``'s."""
@@ -82,17 +87,26 @@ class Model:
         """Return a model that knows the links among some entries, whose rows may be new."""
         known = self.known and self.known.union(rows[(targets == 1) & (rows >= len(pools)).all(1)])
         links = self.links.grown(known, rows, pools) if self.links and known else None
-        added = len(pools) + sum(map(len, pools)) - len(self.evidence)
+        added = count_rows(pools) - len(self.evidence)
         return replace(self, known=known, links=links, evidence=np.pad(self.evidence, (0, added)))
 
     @cached_property
-    def decoder(self) -> Decoder:
-        """The frozen interaction."""
-        return make_decoder(self.interaction, self.weights)
+    def _cost(self) -> float:
+        # Sending entries to a GPU takes longer than a CPU kernel takes to score them.
+        return 0 if self.interaction.fused(training=False) else len(self.weights)
+
+    def _device_for(self, n_entries: int) -> Device:
+        return choose_device(self.device, n_entries * self._cost, required=False)
+
+    def decoder(self, n_entries: int) -> Decoder:
+        """Return the frozen interaction, on the device that suits this many entries."""
+        if (device := self._device_for(n_entries)) not in self._decoders:
+            self._decoders[device] = make_decoder(self.interaction, self.weights, device)
+        return self._decoders[device]
 
     def scores(self, rows: Array) -> Array:
         """Return the standard score of each entry."""
-        return self.decoder.scores(self.table, rows)
+        return self.decoder(len(rows)).scores(self.table, rows)
 
     def observe(self, rows: Array, values: Array | None, weights: Array | None) -> Observations:
         """Pair rows with values, in standard units."""
@@ -100,9 +114,8 @@ class Model:
 
     def candidate_scorer(self, mode: int, candidates: Array) -> Callable[[Array], Array]:
         """Return a function that scores every candidate for some queries; see `candidates`."""
-        return candidate_scorer(
-            self.interaction, self.weights, self.table, self.scores, mode, candidates
-        )
+        model = (self.interaction, self.weights, self.table, self.scores)
+        return candidate_scorer(*model, mode, candidates, self._device_for(0))
 
     def training_rows(self, rows: Any) -> Array:
         """Return some rows as training saw them, before the offsets of `Links` were added."""
@@ -122,20 +135,21 @@ class Model:
             "evidence": self.evidence,
             "weight": self.weight,
             "epochs": self.epochs,
-            "known": None if self.known is None else np.sort(self.known.hashes()),
+            "known": None if self.known is None else self.known.hashes(),
             "blended_away": self.blended_away,
+            "unstored_zero": self.unstored_zero,
             "links": self.links and {k: v for k, v in vars(self.links).items() if k != "known"},
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], interaction: type[Interaction]) -> Self:
+    def from_state(cls, state: dict[str, Any], interaction: type[Interaction], device: Any) -> Self:
         """Undo `to_state`."""
         n_rows, columns = state["table"].shape
         shelf = Shelf(n_rows, row_width(columns - 1))
         table = shelf.lend(n_rows)
         table[:, :columns] = state["table"]
         name, *units = state["likelihood"]
-        known = None if state["known"] is None else LinkSet(state["known"])
+        known = None if state["known"] is None else LinkSet.of_hashes(state["known"])
         return cls(
             interaction(**state["interaction"]),
             LIKELIHOODS[name](*units),
@@ -149,4 +163,6 @@ class Model:
             Links(known, **state["links"]) if known and state["links"] else None,
             state["blended_away"],
             shelf,
+            state["unstored_zero"],
+            device,
         )

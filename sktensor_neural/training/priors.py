@@ -7,8 +7,9 @@ are explained. That is mean-field variational inference, which prunes components
 they have found anything; fits start colder and warm up as they begin to overfit.
 """
 
+import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +39,11 @@ class Prior:
     dispersion: float = 1.0
     unit: float = 1.0  # the size of the scores that the additive model leaves to be explained
     gap: float = 0.0  # how much the noise raises the average score, where the model is not linear
+
+    @classmethod
+    def copy_of(cls, prior: Any) -> Self:
+        """Copy a prior, or rebuild one from the dictionary of its fields that a file holds."""
+        return cls(**copy.deepcopy(prior if isinstance(prior, dict) else vars(prior)))
 
     def learn(self, mode: int, rows: Array, evidence: Array) -> None:
         """Take a step of EM on a mode's mean and bias variance, from a sample of its rows."""

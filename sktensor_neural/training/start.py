@@ -13,6 +13,7 @@ from .batches import Batches
 from .decoders import make_decoder
 from .model import Model
 from .priors import COLDEST, Prior
+from .settings import Settings
 
 Array = NDArray[Any]
 
@@ -24,6 +25,13 @@ class WarmStart(NamedTuple):
 
     model: Model
     sources: Array
+
+
+class Given(NamedTuple):
+    """The components' columns of the table to start from, and maybe their weights."""
+
+    components: Array
+    weights: Array | None  # in standard units
 
 
 class Snapshot(NamedTuple):
@@ -44,19 +52,22 @@ def initial_state(
     batches: Batches,
     pools: list[Array],
     alpha: float | None,
-    fit_bias: bool,
+    settings: Settings,
     additive: Additive | None,
     warm: WarmStart | None,
+    given: Given | None,
 ) -> Snapshot:
     """Draw the rows of ``pools`` and the weights, then take over what is already known."""
     rng, rank, order = np.random.default_rng(batches.seed), interaction.rank, interaction.order
     table = aligned_zeros((len(batches.evidence), row_width(rank)))
     mean = np.zeros((order, table.shape[1]))
     mean[:, :rank] = interaction.initial_means(rng)
+    for modes in batches.sharing:
+        mean[modes] = mean[modes].mean(axis=0)
     prior = Prior(alpha, rank, mean, np.full(order, START_VARIANCE), np.zeros_like(mean), COLDEST)
     spread = 1.0
     if batches.links and batches.links.follow_popularity:
-        prior.temperature, spread = 2 * COLDEST, 0.5  # as in `loop`, for the sake of rare rows
+        prior.temperature, spread = 2 * COLDEST, 0.5  # as in `static`, for the sake of rare rows
     if additive:
         prior.bias_variances, prior.dispersion = additive.variances.copy(), additive.dispersion
         prior.unit = min(1, 2 * additive.dispersion**0.5)
@@ -70,12 +81,19 @@ def initial_state(
     for mode, pool in enumerate(pools):
         table[mode] = mean[mode]
         table[pool, :rank] = table[mode, :rank] + spread * scatter(rng, len(pool), rank)
+    if given:
+        table[order:, :rank] = given.components[order:]
+        for mode, pool in enumerate(pools):
+            table[mode] = mean[mode] = table[pool].mean(axis=0)
+        if given.weights is not None:
+            weights[1:] = given.weights
     if warm:
         known = warm.sources != UNSEEN
         table[known] = old[warm.sources[known]]
-        if not fit_bias:
-            table[:, rank] = mean[:, rank] = weights[0] = 0
-    elif fit_bias:
+        if not settings.has_biases:
+            table[:, rank] = mean[:, rank] = 0
+        weights[0] *= settings.has_intercept
+    elif settings.has_intercept:
         scores = make_decoder(interaction, weights).scores(table, batches.sample(0, 512).rows)
         weights[0] = -scores.mean()
         if additive:

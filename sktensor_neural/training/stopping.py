@@ -1,7 +1,8 @@
 """Early stopping: the search for the best state on held-out entries."""
 
 import math
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,7 @@ _FLEETING = 0.2  # losing this share of the gain over a constant ends a state's 
 # The evidence, in nats, that an interaction needs. The best of a hundred epochs of pure noise can
 # gain about 4. Links need less: an additive model says little about them, so little is at stake.
 _DOUBT, _LINK_DOUBT = 6.0, 2.0
+_LONG_EPOCH = 10**7  # towards the patience, a longer one counts once per this many entries
 
 
 class Trainee(Protocol):
@@ -28,6 +30,7 @@ class Trainee(Protocol):
 
     likelihood: Likelihood
     batches: Batches
+    has_converged: bool  # whether further epochs on these entries would change nothing
 
     def use(self, batches: Batches) -> None:
         """Train on these entries from now on."""
@@ -43,6 +46,12 @@ class Trainee(Protocol):
 
     def restore(self, snapshot: Any) -> None:
         """Go back to a snapshot."""
+
+    def state(self) -> Any:
+        """Return all that later epochs depend on, as plain values and arrays, without a copy."""
+
+    def resume(self, state: Any) -> None:
+        """Undo `state`."""
 
     def least_epochs(self) -> tuple[float, float]:
         """Return the least length of a search per unit of patience, and of annealing."""
@@ -90,48 +99,60 @@ class Validation:
             )
 
 
-class _Best(NamedTuple):
-    criterion: float
-    state: Any
-    share: float
-    epoch: int
-    anneal: int
-
-
 def _anneal_length(epoch: int, least: float, max_iter: int) -> int:
     return max(min(max(math.ceil(least), 2), max_iter // 3), round(_ANNEAL_SHARE * epoch), 1)
 
 
-def search(
-    trainer: Trainee, validation: Validation, settings: Settings, history: History
-) -> tuple[int, float]:
-    """Leave the trainer at its best state. Return the epochs to anneal for, and the trust."""
-    rate, patience, needed = settings.learning_rate, settings.n_iter_no_change, 1 - settings.tol
-    least_search, least_anneal = trainer.least_epochs()
-    best: _Best | None = None
-    best_own, epoch, improved_at = math.inf, 0, 0
-    while best is None or epoch + best.anneal < settings.max_iter:
-        loss, epoch = trainer.run_epoch(rate, rate), epoch + 1
+@dataclass
+class Search:
+    """The best state so far, and when it came."""
+
+    epoch: int = 0
+    improved_at: int = 0
+    least_loss: float = math.inf  # the model's own, unblended
+    # The rest describes the best state.
+    state: Any = None
+    criterion: float = math.inf
+    found_at: int = 0
+    share: float = 1.0  # how far it is trusted
+    anneal: int = 0  # how long to anneal from it
+
+    def goes_on(self, trainer: Trainee, settings: Settings) -> bool:
+        """Say whether another epoch is worth trying."""
+        patience, stalled = settings.n_iter_no_change, self.epoch - self.improved_at
+        length = max(trainer.batches.steps * trainer.batches.size / _LONG_EPOCH, 1)
+        is_early = self.epoch < trainer.least_epochs()[0] * patience
+        has_time = self.epoch + self.anneal < settings.max_iter
+        return has_time and not trainer.has_converged and (stalled * length < patience or is_early)
+
+    def run_epoch(
+        self, trainer: Trainee, validation: Validation, settings: Settings, history: History
+    ) -> None:
+        """Train for an epoch, and assess the result."""
+        loss = trainer.run_epoch(settings.learning_rate, settings.learning_rate)
         own, share, blended = validation.assess(trainer.scores(validation.rows))
-        history.record(
-            loss, 1 - blended / validation.null_loss if validation.null_loss > 0 else 0.0
-        )
+        null, needed = validation.null_loss, 1 - settings.tol
+        history.record(loss, 1 - blended / null if null > 0 else 0.0)
+        self.epoch += 1
         criterion = blended + _OWN_SHARE * (own - blended)
-        if best is None or criterion < best.criterion * needed:
-            improved_at = epoch
-        if best is None or criterion < best.criterion:
-            anneal = _anneal_length(epoch, least_anneal, settings.max_iter)
-            best = _Best(criterion, trainer.snapshot(), share, epoch, anneal)
-        elif criterion - best.criterion > _FLEETING * abs(validation.null_loss - best.criterion):
+        if self.state is None or criterion < self.criterion * needed:
+            self.improved_at = self.epoch
+        if self.state is None or criterion < self.criterion:
+            self.state = None  # frees its memory first
+            self.state, self.criterion, self.share = trainer.snapshot(), criterion, share
+            self.anneal = _anneal_length(self.epoch, trainer.least_epochs()[1], settings.max_iter)
+            self.found_at = self.epoch
+        elif criterion - self.criterion > _FLEETING * abs(null - self.criterion):
             # The best state did not last, and annealing must not outlast it. An epoch of that
             # goes half as far as one of these.
-            best = best._replace(anneal=min(best.anneal, 2 * (epoch - best.epoch) - 1))
-        if own < best_own * needed:
-            best_own = own
+            self.anneal = min(self.anneal, 2 * (self.epoch - self.found_at) - 1)
+        if own < self.least_loss * needed:
+            self.least_loss = own
         else:
             trainer.stall()
-        if epoch - improved_at >= patience and epoch >= least_search * patience:
-            break
-    trainer.restore(best.state)
-    trainer.end_search(validation, best.share)
-    return min(best.anneal, settings.max_iter - epoch), best.share
+
+    def go_back(self, trainer: Trainee) -> None:
+        """Leave the trainer at the best state, if one is kept, and let go of that."""
+        if self.state is not None:
+            trainer.restore(self.state)
+            self.state = None

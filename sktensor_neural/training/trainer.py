@@ -6,17 +6,20 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from ..kernels.constants import EVIDENCE, MAX_OVERSHOOT, PRIOR_SHARE, STEP, STRIDE
+from ..kernels.constants import EVIDENCE, FLOOR, MAX_OVERSHOOT, PRIOR_SHARE, STEP, STRIDE
 from ..kernels.cpu.simd import aligned_copy
 from ..models.interaction import Interaction
 from ..models.likelihoods import Likelihood
 from .additive import LEAST_DISPERSION
 from .batches import Batches, cold_mean
 from .decoders import make_decoder
-from .engines import engine_for
+from .devices import Device
+from .engines import CpuEngine, FusedEngine, TorchEngine
+from .gpu_engines import FusedGpuEngine, GpuEngine
+from .priors import Prior
+from .settings import Settings
 from .start import Snapshot
 
 Array = NDArray[Any]
@@ -26,6 +29,17 @@ Array = NDArray[Any]
 _SAMPLED_ROWS, _SAMPLED_ENTRIES = 1024, 512
 _BIAS_STEP, _LONGEST_STRIDE = 0.6, 10  # multiples of the learning rate
 _DIVERGED = 1e4  # a multiple of the loss of scoring every entry 0
+_LEARNED = ("table", "moments", "stats", "dense", "dense_moments", "schedule")
+
+
+def engine_for(interaction: Interaction, device: Device) -> type[TorchEngine]:
+    """Choose the engine. This is the only place that does."""
+    has_kernel = interaction.fused(training=True) is not None
+    if device.triton:
+        return FusedGpuEngine if has_kernel else GpuEngine
+    if device.is_host:
+        return FusedEngine if has_kernel else CpuEngine
+    return TorchEngine
 
 
 class Trainer:
@@ -35,31 +49,33 @@ class Trainer:
     rows have found some structure, all that the weights can learn is to ignore them.
     """
 
+    has_converged = False
+
     def __init__(
         self,
         interaction: Interaction,
         likelihood: Likelihood,
         start: Snapshot,
-        device: torch.device,
-        fit_bias: bool,
+        settings: Settings,
         ramp: float,
         epochs: int,
     ) -> None:
         self.interaction, self.likelihood, self.prior = interaction, likelihood, start.prior
-        self.fit_intercept = self.fit_biases = fit_bias
+        self.fit_intercept, self.fit_biases = settings.has_intercept, settings.has_biases
         self.epochs, self.steps, self._ramp = epochs, 0, ramp
-        noisy = self.prior.alpha is None
-        engine = engine_for(interaction, device)
-        self._engine = engine(interaction, likelihood, start.table, start.weights, noisy, device)
-        self._decoder = make_decoder(interaction, start.weights)
+        noisy, self._device = self.prior.alpha is None, settings.device
+        self._engine = engine_for(interaction, self._device)(
+            interaction, likelihood, *start[:2], noisy, self._device.place, settings.team
+        )
+        self._decoder = make_decoder(interaction, start.weights, self._device)
 
     def use(self, batches: Batches) -> None:
         """Train on these entries from now on."""
         self.batches, engine = batches, self._engine
         self._samples = [pool[:: -(-len(pool) // _SAMPLED_ROWS)] for pool in batches.pools]
-        self._floor = batches.data.total(self.likelihood.floor)
+        self._floor = batches.total(self.likelihood.floor)
         # Noise raises the loss, and the loss sets the noise; this bound keeps that loop stable.
-        constant = self.likelihood.link(batches.data.total(np.asarray) / batches.weight)
+        constant = self.likelihood.link(batches.total(np.asarray) / batches.weight)
         self._null_deviance = 2 * self._loss_of(constant)
         self._loss_limit = _DIVERGED * (1 + self._loss_of(0.0))
         stats = {
@@ -90,7 +106,7 @@ class Trainer:
         if self.likelihood.group > 1:
             return math.log(self.likelihood.group) / 2
         loss = partial(self.likelihood.half_deviance, np.full(1, score))
-        return self.batches.data.total(loss) / self.batches.weight
+        return self.batches.total(loss) / self.batches.weight
 
     def _weights(self) -> Array:
         return self._engine.download(self._engine.state.dense)[self._engine.layout]
@@ -133,7 +149,7 @@ class Trainer:
     def _configure(self) -> None:
         """Send the prior and the step sizes to the engine."""
         engine, batches, rank = self._engine, self.batches, self.interaction.rank
-        columns = np.zeros(engine.state.columns.shape, np.float32)
+        columns = np.zeros(engine.state.columns[:FLOOR].shape, np.float32)
         penalty, steps = np.zeros((2, len(engine.state.dense)), np.float32)
         scales, bias_step = (
             self.interaction.output_scales(self.prior.unit),
@@ -145,20 +161,17 @@ class Trainer:
         progress = min((self.steps + batches.steps) / self._ramp, 1)
         steps[engine.layout[1:]] = self.interaction.weight_steps() * scales * progress**2
         steps[0] = bias_step * self.fit_intercept
-        engine.state.columns[:] = engine.upload(columns)
+        engine.state.columns[:FLOOR] = engine.upload(columns)
         engine.state.dense_penalty[:] = engine.upload(penalty)
         engine.state.dense_steps[:] = engine.upload(steps)
 
     def run_epoch(self, first_rate: float, last_rate: float) -> float:
         """Train for an epoch, and return its mean loss."""
-        batches, loss = self.batches, -self._floor
+        batches, engine = self.batches, self._engine
         self._configure()
         rates = np.linspace(first_rate, last_rate, batches.steps, endpoint=False)
-        for block in batches.epoch(self.epochs):
-            steps = len(block.rows) // batches.size
-            loss += self._engine.run(block, batches.size, rates[:steps])
-            rates = rates[steps:]
-        loss /= batches.weight
+        loss = engine.run(engine.blocks(batches, self.epochs), batches.size, rates)
+        loss = (batches.team.sum(loss) - self._floor) / batches.weight
         self.epochs, self.steps = self.epochs + 1, self.steps + batches.steps
         if not loss < self._loss_limit:
             raise diverged(first_rate)
@@ -169,21 +182,42 @@ class Trainer:
 
     def scores(self, rows: Array) -> Array:
         """Return standard scores, without noise or dropout."""
-        table = self._engine.download(self._engine.state.table)
+        table = self._engine.state.table
+        table = self._engine.download(table) if self._device.is_host else table
         return self._decoder.scores(table, rows) + self.prior.gap
+
+    def parameters(self) -> Snapshot:
+        """Return the parameters on the host, where they may be the very ones under training."""
+        return Snapshot(
+            self._engine.download(self._engine.state.table), self._weights(), self.prior
+        )
 
     def snapshot(self) -> Snapshot:
         """Copy the parameters to the host."""
-        table = aligned_copy(self._engine.download(self._engine.state.table))
-        return Snapshot(table, self._weights(), copy.deepcopy(self.prior))
+        table, weights, prior = self.parameters()
+        return Snapshot(aligned_copy(table), weights, copy.deepcopy(prior))
 
     def restore(self, snapshot: Snapshot) -> None:
         """Go back to a snapshot. Adam's moments stay as they are."""
-        engine = self._engine
-        engine.state.table[:] = engine.upload(snapshot.table)
-        engine.state.dense[engine.upload(engine.layout)] = engine.upload(snapshot.weights)
-        self.prior = copy.deepcopy(snapshot.prior)
-        self._decoder.load(snapshot.weights)
+        engine, (table, weights, prior) = self._engine, snapshot
+        engine.state.table[:] = engine.upload(table)
+        engine.state.dense[engine.upload(engine.layout)] = engine.upload(weights)
+        self.prior = Prior.copy_of(prior)
+        self._decoder.load(weights)
+
+    def state(self) -> dict[str, Any]:
+        """Return all that later epochs depend on, without a copy."""
+        arrays = [self._engine.download(getattr(self._engine.state, name)) for name in _LEARNED]
+        counts = (self.epochs, self.steps, self.fit_biases)
+        return {"arrays": arrays, "prior": self.prior, "counts": counts}
+
+    def resume(self, state: dict[str, Any]) -> None:
+        """Undo `state`."""
+        for name, array in zip(_LEARNED, state["arrays"], strict=True):
+            getattr(self._engine.state, name)[:] = self._engine.upload(array)
+        self.prior = Prior.copy_of(state["prior"])
+        self.epochs, self.steps, self.fit_biases = state["counts"]
+        self._decoder.load(self._weights())
 
 
 def diverged(learning_rate: float) -> ValueError:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..constants import BERNOULLI, GAUSSIAN, MAX_OVERSHOOT, POISSON, SOFTMAX
 from . import cp, neat
-from .launch import HELPER_OPTIONS, Threaded, helper, share
+from .launch import HELPER_OPTIONS, Threaded, helper, serial, share
 from .rows import gather_into
 from .simd import LANES, claim, store
 
@@ -68,6 +68,57 @@ def _softmax(scores: Array, weight: float, start: int, n: int, upstream: Array) 
         upstream[i] *= weight / mass
     upstream[start] -= weight
     return weight * (top + math.log(mass) - scores[start])
+
+
+@helper
+def _slopes(
+    loss: int, scores: Array, targets: Array, weights: Array, start: int, n: int, upstream: Array
+) -> tuple[float, float]:
+    """Write some entries' slopes, and return their weighted loss and the intercept's slope."""
+    if loss == SOFTMAX:
+        return _softmax(scores, weights[start], start, n, upstream), 0.0
+    summed = intercept = 0.0
+    for i in range(start, start + n):
+        value, slope = _loss(loss, scores[i], targets[i])
+        upstream[i] = weights[i] * slope
+        summed, intercept = summed + weights[i] * value, intercept + upstream[i]
+    return summed, intercept
+
+
+@serial
+def slopes(
+    rank: int,
+    loss: int,
+    group: int,
+    dense: Array,
+    z: Array,
+    targets: Array,
+    weights: Array,
+    scores: Array,
+    upstream: Array,
+    dz: Array,
+) -> tuple[float, float]:
+    """Do all but the interaction, for a model that has no kernel. Its values are in ``scores``.
+
+    Write the slopes and the biases' gradients. Return the loss and the intercept's gradient.
+    """
+    summed = intercept = 0.0
+    for start in range(0, len(z), group):
+        for i in range(start, start + group):
+            scores[i] += dense[0]
+            for k in range(z.shape[1]):
+                scores[i] += z[i, k, rank]
+        value, slope = _slopes(loss, scores, targets, weights, start, group, upstream)
+        summed, intercept = summed + value, intercept + slope
+    _bias_gradients(rank, upstream, 0, len(z), dz)
+    return summed, intercept
+
+
+@helper
+def _bias_gradients(rank: int, upstream: Array, start: int, n: int, dz: Array) -> None:
+    for i in range(start, start + n):
+        for k in range(dz.shape[1]):
+            dz[i, k, rank] = upstream[i]
 
 
 @helper
@@ -181,18 +232,10 @@ def gradient(
             for at in range((start + n) * size, min(start + n + TILE, end) * size, LANES):
                 claim(dz, at)
             _add_up(net, rank, dense, z, keys, start, n, first, scores)
-            if loss == SOFTMAX:
-                chunk_loss += _softmax(scores, weights[start], start, n, upstream)
-            else:
-                for i in range(start, start + n):
-                    value, slope = _loss(loss, scores[i], targets[i])
-                    chunk_loss += weights[i] * value
-                    upstream[i] = weights[i] * slope
-                    intercept += upstream[i]
+            value, slope = _slopes(loss, scores, targets, weights, start, n, upstream)
+            chunk_loss, intercept = chunk_loss + value, intercept + slope
             _backward(net, dense, z, keys, start, n, first, upstream, dz, sums)
-            for i in range(start, start + n):
-                for k in range(dz.shape[1]):
-                    dz[i, k, rank] = upstream[i]
+            _bias_gradients(rank, upstream, start, n, dz)
         _finish(net, dense, sums)
         sums[0] = intercept
         losses[chunk] += chunk_loss

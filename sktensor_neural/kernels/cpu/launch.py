@@ -122,7 +122,7 @@ class Threaded:
         self.__doc__ = body.__doc__
 
     def __call__(self, parts: int, *args: Any) -> None:
-        if parts > 1 and _pool.acquire(blocking=False):
+        if 1 < parts <= numba.config.NUMBA_NUM_THREADS and _pool.acquire(blocking=False):
             try:
                 self._run_on_pool(parts, args)
             finally:

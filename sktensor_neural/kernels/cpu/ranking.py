@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .launch import Threaded, helper, share
-from .simd import LANES, fma, if_less, load, splat, store, total
+from .simd import LANES, fma, if_less, larger, load, splat, store, total
 
 Array = NDArray[Any]
 
@@ -47,11 +47,6 @@ def products(part: int, parts: int, terms: Array, tiles: Array, out: Array) -> N
             _store_team(out, q * out.shape[1] + block * LANES, (a, b, c, d, e, f))
 
 
-@helper
-def _larger(x: Any, y: Any) -> Any:
-    return if_less(y, x, x, y)
-
-
 @Threaded
 def hinges(
     part: int, parts: int, slopes: Array, gains: Array, floors: Array, tiles: Array, out: Array
@@ -69,12 +64,12 @@ def hinges(
             for r in range(rank):
                 for u in range(units):
                     x, gain = load(tiles, at + r * LANES) * slopes[r, u], gains[r, u]
-                    a = fma(_larger(x, floors[q, r, u]), gain, a)
-                    b = fma(_larger(x, floors[q + 1, r, u]), gain, b)
-                    c = fma(_larger(x, floors[q + 2, r, u]), gain, c)
-                    d = fma(_larger(x, floors[q + 3, r, u]), gain, d)
-                    e = fma(_larger(x, floors[q + 4, r, u]), gain, e)
-                    f = fma(_larger(x, floors[q + 5, r, u]), gain, f)
+                    a = fma(larger(x, floors[q, r, u]), gain, a)
+                    b = fma(larger(x, floors[q + 1, r, u]), gain, b)
+                    c = fma(larger(x, floors[q + 2, r, u]), gain, c)
+                    d = fma(larger(x, floors[q + 3, r, u]), gain, d)
+                    e = fma(larger(x, floors[q + 4, r, u]), gain, e)
+                    f = fma(larger(x, floors[q + 5, r, u]), gain, f)
             _store_team(out, q * out.shape[1] + block * LANES, (a, b, c, d, e, f))
 
 
@@ -131,7 +126,7 @@ def pick_best(
         for c in range(0, len(row), _STRETCH):
             end, top = min(c + _STRETCH, len(row)), load(row, c)
             for j in range(c + LANES, end, LANES):
-                top = _larger(top, load(row, j))
+                top = larger(top, load(row, j))
             if total(if_less(heap[0], top, 1, 0)) > 0:
                 for j in range(c, end):
                     if row[j] > heap[0]:

@@ -16,6 +16,7 @@ from ..constants import (
     EPSILON,
     EVIDENCE,
     FISHER,
+    FLOOR,
     GRIP,
     MASS,
     MEAN,
@@ -28,7 +29,7 @@ from ..constants import (
     UNIT_NOISE,
 )
 from .launch import Threaded, helper, share
-from .simd import LANES, claim, flush, fma, load, prefetch, rsqrt, splat, store, to_floats
+from .simd import LANES, claim, flush, fma, larger, load, prefetch, rsqrt, splat, store, to_floats
 
 Array = NDArray[Any]
 _AHEAD = 8
@@ -166,6 +167,7 @@ def update(
     dense_gradients: Array,
     dense_penalty: Array,
     dense_steps: Array,
+    dense_floors: Array,
 ) -> None:
     """Take one Adam step on the distinct rows and on the dense weights.
 
@@ -198,7 +200,7 @@ def update(
             gradient = fma((value - centre) * grip, prior_share, load(gradients, place * width + c))
             direction = _adam(gradient, moments, first, first + width, ROW_BETA2, correction)
             value = fma(direction, load(columns, STEP * plane + at) * stride, value)
-            store(table, row * width + c, flush(value))
+            store(table, row * width + c, flush(larger(load(columns, FLOOR * plane + at), value)))
 
     size = len(dense)
     correction = splat(1 / (1 - BETA2**step))
@@ -210,4 +212,5 @@ def update(
         for chunk in range(len(dense_gradients)):
             gradient = gradient + load(dense_gradients, chunk * size + c)
         direction = _adam(gradient, dense_moments, c, size + c, BETA2, correction)
-        store(dense, c, flush(fma(direction, load(dense_steps, c) * stride, value)))
+        value = fma(direction, load(dense_steps, c) * stride, value)
+        store(dense, c, flush(larger(load(dense_floors, c), value)))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from numba import int32, int64, uint64
+from numba import int32, int64, uint32, uint64
 from numpy.typing import NDArray
 
 from .launch import Threaded, helper, serial, share
@@ -35,20 +35,37 @@ def _hash_cell(cells: Array, i: int) -> Any:
     state = uint64(0)
     for k in range(cells.shape[1]):
         state = mix(state, cells[i, k])
-    return state | uint64(1)  # 0 marks an empty slot
+    return state | uint64(1)
 
 
 @serial
 def hash_cells(cells: Array, out: Array) -> None:
-    """Hash each row of ``cells``. Saved models hold these hashes, so they must never change."""
+    """Hash each row of ``cells`` to 64 bits."""
     for i in range(len(cells)):
         out[i] = _hash_cell(cells, i)
 
 
 @helper
+def _key(cells: Array, i: int) -> Any:
+    return uint32(max(_hash_cell(cells, i) >> uint64(32), uint64(1)))  # 0 marks an empty slot
+
+
+@serial
+def cell_keys(cells: Array, out: Array) -> None:
+    """Hash each row to the 32 bits that sets hold. Models save these, so they must never change."""
+    for i in range(len(cells)):
+        out[i] = _key(cells, i)
+
+
+@helper
+def _home(slots: Array, key: Any) -> int:
+    return _below(uint64(key) << uint64(32), len(slots))
+
+
+@helper
 def _find(slots: Array, key: Any) -> int:
     """Return the slot that holds ``key``, or the empty one where it belongs."""
-    at = _below(key, len(slots))
+    at = _home(slots, key)
     while slots[at] != 0 and slots[at] != key:
         at = at + 1 if at + 1 < len(slots) else 0
     return at
@@ -58,7 +75,7 @@ def _find(slots: Array, key: Any) -> int:
 def insert(slots: Array, keys: Array) -> None:
     """Add hashes to an open-addressed set that has room for them."""
     for i in range(len(keys)):
-        prefetch(slots, _below(keys[min(i + _AHEAD, len(keys) - 1)], len(slots)))
+        prefetch(slots, _home(slots, keys[min(i + _AHEAD, len(keys) - 1)]))
         slots[_find(slots, keys[i])] = keys[i]
 
 
@@ -71,6 +88,7 @@ def _holds(slots: Array, recent: Array, key: Any) -> bool:
 def contains(slots: Array, recent: Array, keys: Array, out: Array) -> None:
     """Look hashes up in two sets."""
     for i in range(len(keys)):
+        prefetch(slots, _home(slots, keys[min(i + _AHEAD, len(keys) - 1)]))
         out[i] = _holds(slots, recent, keys[i])
 
 
@@ -156,11 +174,11 @@ def draw_non_links(
                     modes = patterns[_below(state, len(patterns))]
                     if not checking:
                         _redraw(state, modes, pool, bounds, links, i, out, at)
-                        prefetch(slots, _below(_hash_cell(out, at), len(slots)))
+                        prefetch(slots, _home(slots, _key(out, at)))
                         continue
                     found[i, slot] = True
                     tries = 0
-                    while _holds(slots, recent, _hash_cell(out, at)):
+                    while _holds(slots, recent, _key(out, at)):
                         tries += 1
                         state = mix(state, -1)
                         if tries == 2 * _TRIES:

@@ -182,6 +182,13 @@ def if_less(context: Any, builder: Any, sig: Any, *args: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
 
+@_operation(lambda a, b: FLOATS)
+def larger(context: Any, builder: Any, sig: Any, *args: Any) -> Any:
+    """Return the larger of ``a`` and ``b``, or ``b`` if either is NaN."""
+    a, b = _floats(context, builder, sig, *args)
+    return builder.select(builder.fcmp_ordered("<", b, a), a, b)
+
+
 @_operation(lambda x: FLOATS)
 def rsqrt(context: Any, builder: Any, sig: Any, x: Any) -> Any:
     """Return ``1 / sqrt(x)`` for finite, positive ``x``, to nearly single precision."""

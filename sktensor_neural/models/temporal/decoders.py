@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..cp import product
 from .parts import Array, Part, fill, parameter, zeros
 from .sparse_gp import InducingPoints, KernelSum
 
@@ -46,10 +47,7 @@ class Decoder(Part):
 
 
 def _products(x: Tensor, rank: int) -> Tensor:
-    product, *others = x.split(rank, 1)
-    for other in others:
-        product = product * other
-    return product
+    return product(x.split(rank, 1))
 
 
 class CPDecoder(Decoder):

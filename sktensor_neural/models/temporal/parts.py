@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ..cp import CP
+from ..cp import paired_means
 
 Array = NDArray[Any]
 
@@ -158,4 +158,4 @@ def like(values: Array, other: Tensor) -> Tensor:
 def starting_means(rng: np.random.Generator, layout: Layout) -> Array:
     """Return what each mode's rows start around, as in CP: ``(modes, rank)``."""
     order = len(layout.pools)
-    return CP(order, layout.rank).initial_means(rng) if order > 1 else np.zeros((1, layout.rank))
+    return paired_means(rng, order, layout.rank) if order > 1 else np.zeros((1, layout.rank))

@@ -1,6 +1,7 @@
 """Adam for temporal models."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +23,15 @@ class Adam:
     def __init__(self, values: Tensor, steps: Tensor | float = 1.0) -> None:
         self.values, self.steps, self._count = values, steps, 0
         self._mean, self._square = torch.zeros_like(values), torch.zeros_like(values)
+
+    def state(self) -> Any:
+        """Return the step count and the moments."""
+        return self._count, self._mean.cpu().numpy(), self._square.cpu().numpy()
+
+    def resume(self, state: Any) -> None:
+        """Undo `state`."""
+        self._count, *moments = state
+        self._mean, self._square = (like(moment, self.values) for moment in moments)
 
     def step(self, gradient: Tensor, rate: float) -> None:
         """Move against the gradient."""

@@ -43,6 +43,13 @@ class _Chains:
     def bank(self) -> Bank:
         return self._mode.banks[self._index]
 
+    def state(self) -> Any:
+        return self._velocity, self._change.state()
+
+    def resume(self, state: Any) -> None:
+        self._velocity = state[0]
+        self._change.resume(state[1])
+
     def gather(self, terms: Array, k: int, places: Array, times: Array) -> None:
         bank, loadings = self.bank, self._mode.loadings[self._index]
         chains = (bank.knots, bank.guesses, bank.state, int(bank.is_own), loadings)
@@ -95,6 +102,10 @@ class FirstLevel:
             self._modes.append((k, mode, chains, PartAdam(mode, share == 1, is_new[pool])))
         self._length = min(_LENGTH / (n_moving * trajectories.layout.rank), _LONGEST)
         self.relink()
+
+    def optimisers(self) -> list[Any]:
+        """Return what remembers earlier steps."""
+        return [each for _, _, chains, adam in self._modes for each in (*chains, adam)]
 
     def relink(self) -> None:
         """Take note of new embeddings."""

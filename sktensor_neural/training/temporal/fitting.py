@@ -17,8 +17,9 @@ from ...models.temporal.parts import Cells, fill
 from ..additive import Additive, fit_additive
 from ..batches import Batches, Observations
 from ..links import LinkSet
-from ..loop import Split, plan_links, run
+from ..loop import run
 from ..settings import History, Settings
+from ..split import plan_links, split_off
 from ..trainer import diverged
 from .cycles import find_cycles
 from .learner import derivatives
@@ -157,34 +158,33 @@ def train_temporal(
         targets, likelihood, dense, pools, settings, popular=False
     )
     size = _batch_size(network, len(rows) * (1 + links.n_negatives if links else 1), settings)
-    split = Split.of(
-        Observations.of(likelihood, dense, values, weights), links, pools, size, settings
-    )
-    fit_bias = bool(settings.fit_bias)
-    additive = (
-        _timeless(likelihood, split.batches, time_mode)
-        if fit_bias and likelihood.group == 1
-        else None
-    )
+    data = Observations.of(likelihood, dense, values, weights)
+    with split_off(data, links, pools, size, settings) as split:
+        fit_bias = bool(settings.fit_bias)
+        additive = (
+            _timeless(likelihood, split.batches, time_mode)
+            if fit_bias and likelihood.group == 1
+            else None
+        )
 
-    seen = split.everything.fixed(split.everything.data)
-    expected = likelihood.mean(additive.scores(seen.rows)) if additive else seen.targets.mean()
-    residuals = (seen.targets - expected) * seen.weights
-    _start(network, likelihood, read(seen.rows), residuals, additive, fit_bias, settings.seed)
-    if warm:
-        network.carry(*warm)
-        network.share.fill_(1)
-    alpha = 0.0 if is_auto(settings.alpha) else float(settings.alpha)
-    trainer = TemporalTrainer(
-        network.to(settings.device), likelihood, read, alpha, settings.learning_rate
-    )
-    with np.errstate(over="ignore", invalid="ignore"):  # divergence has its own message
-        history, share = run(trainer, split, additive, settings)
-        network.cpu()
-        if share < 1:
-            _blend(network, _timeless(likelihood, split.everything, time_mode), share)
-        evidence = split.everything.evidence[:n_rows].astype(np.float32)
-        _finish(trainer, read, evidence, share)
+        seen = split.everything.fixed(split.everything.data)
+        expected = likelihood.mean(additive.scores(seen.rows)) if additive else seen.targets.mean()
+        residuals = (seen.targets - expected) * seen.weights
+        _start(network, likelihood, read(seen.rows), residuals, additive, fit_bias, settings.seed)
+        if warm:
+            network.carry(*warm)
+            network.share.fill_(1)
+        alpha = 0.0 if is_auto(settings.alpha) else float(settings.alpha)
+        trainer = TemporalTrainer(
+            network.to(settings.device.place), likelihood, read, alpha, settings.learning_rate
+        )
+        with np.errstate(over="ignore", invalid="ignore"):  # divergence has its own message
+            history, share = run(trainer, split, additive, settings)
+            network.cpu()
+            if share < 1:
+                _blend(network, _timeless(likelihood, split.everything, time_mode), share)
+            evidence = split.everything.evidence[:n_rows].astype(np.float32)
+            _finish(trainer, read, evidence, share)
     if not network.bias_variances.isfinite().all():
         raise diverged(settings.learning_rate)
     if known:

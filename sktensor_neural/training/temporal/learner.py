@@ -73,6 +73,10 @@ class Learner:
             )
         self._entries = 0
 
+    def optimisers(self) -> list[Any]:
+        """Return what remembers earlier steps."""
+        return [self._adam, *(self.first_level.optimisers() if self.first_level else [])]
+
     def gather(self, cells: Cells, targets: Array, weights: Array, draws: Tensor | None) -> float:
         """Add some entries' gradients to the sums, and return their loss.
 

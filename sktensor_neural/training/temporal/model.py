@@ -54,6 +54,8 @@ class TemporalModel:
     known: LinkSet | None  # the positive training entries, under Bernoulli loss
     links: Links | None  # set if its non-links were sampled
 
+    unstored_zero = False
+
     @cached_property
     def frozen(self) -> Network:
         """The network that predicts: in float64, so that a batch leaves no trace on its rows."""
@@ -138,7 +140,7 @@ class TemporalModel:
             "units": asdict(self.units),
             "time_mode": self.time_mode,
             "evidence": self.evidence,
-            "known": None if self.known is None else np.sort(self.known.hashes()),
+            "known": None if self.known is None else self.known.hashes(),
             "links": self.links and {k: v for k, v in vars(self.links).items() if k != "known"},
         }
 
@@ -148,7 +150,7 @@ class TemporalModel:
         network = Network(Layout(**state["layout"]), *state["choices"])
         network.load(state["network"])
         name, *arguments = state["likelihood"]
-        known = None if state["known"] is None else LinkSet(state["known"])
+        known = None if state["known"] is None else LinkSet.of_hashes(state["known"])
         return cls(
             network,
             LIKELIHOODS[name](*arguments),

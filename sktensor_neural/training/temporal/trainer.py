@@ -45,6 +45,8 @@ def mean_scores(network: Network, cells: Cells) -> Array:
 class TemporalTrainer:
     """Runs epochs of a `Learner`. ``cells_of`` reads a batch's rows."""
 
+    has_converged = False
+
     def __init__(
         self,
         network: Network,
@@ -109,6 +111,17 @@ class TemporalTrainer:
     def scores(self, rows: Array) -> Array:
         """Return standard scores."""
         return mean_scores(self.network, self._cells_of(rows))
+
+    def state(self) -> Any:
+        """Return all that later epochs depend on."""
+        return self._epochs, self.snapshot(), [each.state() for each in self._learner.optimisers()]
+
+    def resume(self, state: Any) -> None:
+        """Undo `state`."""
+        self._epochs, snapshot, optimisers = state
+        self.restore(snapshot)
+        for each, saved in zip(self._learner.optimisers(), optimisers, strict=True):
+            each.resume(saved)
 
     def snapshot(self) -> dict[str, Any]:
         """Copy the parameters to the host."""

@@ -1,0 +1,1 @@
+"""CP by alternating updates: over the observed entries, or over all cells."""

@@ -1,0 +1,7 @@
+from .engines import KernelEngine
+
+
+class GpuEngine(KernelEngine): ...
+
+
+class FusedGpuEngine(GpuEngine): ...
