@@ -12,9 +12,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from torch import nn
 
+import sktensor_neural
 from sktensor_neural import datasets
 
 SEEDS = (0, 1, 2)
+MODELS = {
+    name: getattr(sktensor_neural, f"{name}Decomposer")
+    for name in ("CP", "Tucker", "NCF", "CoSTCo", "NTM", "NeAT")
+}
 
 # Loader, the modes that the published non-links redraw, the pair to look up, and the paper's
 # accuracy at rank 32.

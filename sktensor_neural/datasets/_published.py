@@ -1,4 +1,4 @@
-"""The tensors of the NeAT paper, with its splits."""
+"""The tensors of the NeAT paper and a knowledge graph, with their published splits."""
 
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,10 @@ _MOVIELENS_TERMS = (
 _FOURSQUARE_TERMS = (
     "Foursquare check-ins in New York, collected by Yang et al. (2015), as prepared in the "
     "repository dawonahn/NeAT, which states no licence."
+)
+_UMLS_TERMS = (
+    "The UMLS semantic network, in the split of the ConvE repository (MIT). The terms of the "
+    "underlying data have not been checked."
 )
 
 
@@ -125,3 +129,27 @@ def fetch_foursquare_nyc(*, data_home: DataHome = None, download_if_missing: boo
     bunch = published_splits(cache, "foursquare-nyc", tensor_of(cells, shape), ("valid", "test"))
     bunch.update(mode_names=["user", "venue", "slot"], names=[np.arange(size) for size in shape])
     return bunch
+
+
+def fetch_umls(*, data_home: DataHome = None, download_if_missing: bool = True) -> Bunch:
+    """Load the UMLS knowledge graph: 6,529 (head, relation, tail) links among 135 entities.
+
+    Parameters
+    ----------
+    data_home : path, default=None
+        The cache; see `get_data_home`.
+    download_if_missing : bool, default=True
+
+    Returns
+    -------
+    Bunch
+        ``data``, and the published ``train``, ``valid`` and ``test``, are DataFrames of names.
+    """
+    cache = Cache(data_home, download_if_missing, _UMLS_TERMS)
+    modes = ["head", "relation", "tail"]
+    parts = {
+        part: pd.read_csv(cache(f"umls/{part}.txt"), sep="\t", names=modes)
+        for part in ("train", "valid", "test")
+    }
+    data = pd.concat(parts.values(), ignore_index=True)
+    return Bunch(data=data, mode_names=modes, terms=cache.terms, **parts)

@@ -26,12 +26,12 @@ from .base import STATIC_DOC, BaseDecomposer
 from .contributions import ContributionsMixin
 from .cp_init import check_init, starting_factors
 from .fitted import per_fit
-from .parameters import Auto, shared_doc
+from .parameters import shared_doc
 
-# "auto" takes ALS from this many entries per parameter. With fewer, Adam's noise regularises
-# better. Past the most entries, ALS's sorted copies of them would take too much memory.
-_ALS_ENTRIES_PER_PARAMETER, _ALS_MOST_ENTRIES = 1.5, 1 << 24
-_ALS_STARTS = 2
+# "auto" takes ALS from some entries per parameter, which are fewer if a good share of the cells is
+# observed. Elsewhere Adam's noise finds better solutions. Past the most entries, ALS's sorted
+# copies of them would take too much memory.
+_ALS_IF_SPARSE, _ALS_IF_DENSE, _DENSE, _ALS_MOST_ENTRIES = 30, 2, 0.05, 1 << 24
 _CHUNK = 1 << 20
 
 
@@ -53,7 +53,8 @@ class CPDecomposer(ContributionsMixin, BaseDecomposer):
     solver : {"auto", "adam", "als"}, default="auto"
         "als" is alternating least squares, for Gaussian loss or unstored zeros. It runs on the CPU,
         counts sweeps as epochs, and stops once it has converged. "auto" takes it for unstored
-        zeros, and for real values with at least 1.5 entries per parameter.
+        zeros, and for real values with 30 entries per parameter, or 2 if 5% of the cells are
+        observed.
     non_negative : bool, default=False
         Whether factors and weights are 0 or more. ``fit_bias="auto"`` then fits no biases, and
         an intercept only where the score is a logit or a log rate.
@@ -61,12 +62,13 @@ class CPDecomposer(ContributionsMixin, BaseDecomposer):
         "zero" is classical sparse CP, under Gaussian or Poisson loss and without biases. Under
         Poisson, the factors are non-negative and the score is the rate itself. A table without
         ``y`` counts its rows.
-    init : {"random", "svd"} or list of arrays, default="random"
-        "svd" takes each unfolding's leading singular vectors. A list has a matrix of shape
+    init : {"auto", "random", "svd"} or list of arrays, default="auto"
+        The first start. "svd" takes each unfolding's leading singular vectors. "auto" is that for
+        Poisson loss on unstored zeros, and else random. A list has a matrix of shape
         ``(n_ids, rank)`` per mode, in the order of ``ids_``; ``(weights, factors)`` works too.
-    n_init : int or "auto", default="auto"
-        The random starts, of which the best is kept. ALS on observed entries compares them after a
-        few sweeps, and "auto" gives it 2. Otherwise each is a whole fit, and "auto" is 1.
+    n_init : int, default=1
+        The starts, of which the one with the least loss is kept. All but the first are random.
+        ALS on observed entries compares them after a few sweeps; otherwise each is a whole fit.
     {shared}
     weights_ : ndarray of shape (rank,)
         The components' weights, :math:`w`, the largest first. None is negative, unless every mode
@@ -88,8 +90,8 @@ class CPDecomposer(ContributionsMixin, BaseDecomposer):
     solver: str = "auto"
     non_negative: bool = False
     unstored: str = "missing"
-    init: Any = "random"
-    n_init: int | Auto = "auto"
+    init: Any = "auto"
+    n_init: int = 1
 
     _interaction_class = CP
 
@@ -98,7 +100,7 @@ class CPDecomposer(ContributionsMixin, BaseDecomposer):
         check_choice("solver", self.solver, ["auto", "adam", "als"])
         check_choice("non_negative", self.non_negative, [True, False])
         check_choice("unstored", self.unstored, ["missing", "zero"])
-        check_integer("n_init", self.n_init, 1, auto=True)
+        check_integer("n_init", self.n_init, 1)
         check_init(self.init)
         conflicts = {"shared_modes": self.shared_modes is not None, "distributed": self.distributed}
         if self.unstored == "zero":
@@ -149,7 +151,9 @@ class CPDecomposer(ContributionsMixin, BaseDecomposer):
             )
         if not is_auto(self.solver):
             return self.solver
-        least = _ALS_ENTRIES_PER_PARAMETER * (encoder.n_rows - encoder.order) * self.rank
+        is_dense = n >= _DENSE * math.prod(map(len, encoder.pools))
+        parameters = (encoder.n_rows - encoder.order) * self.rank
+        least = parameters * (_ALS_IF_DENSE if is_dense else _ALS_IF_SPARSE)
         is_plain = self.shared_modes is None and not self.distributed and targets.loss == "gaussian"
         return "als" if is_plain and least <= n <= _ALS_MOST_ENTRIES else "adam"
 
@@ -164,21 +168,21 @@ class CPDecomposer(ContributionsMixin, BaseDecomposer):
         warm: WarmStart | None,
     ) -> tuple[Model, History]:
         solver, pools = self._resolved_solver(encoder, targets, len(rows)), encoder.pools
-        starts = partial(starting_factors, self.init, interaction, encoder, targets, rows, warm)
-        is_random = isinstance(self.init, str) and self.init == "random" and not warm
-        n_init = 1 if is_auto(self.n_init) or not is_random else int(self.n_init)
+        n_init = 1 if warm else int(self.n_init)
         fits: list[tuple[Model, History]] = []
         for number in range(n_init):
             own = replace(settings, seed=derive_seed(settings.seed, number)) if number else settings
-            given = partial(starts, own.seed)
+            init = "random" if number else self.init
+            given = partial(
+                starting_factors, init, interaction, encoder, targets, rows, warm, own.seed
+            )
             if self.unstored == "zero":
                 fit = train_complete(interaction, targets, rows, pools, own, given)
             elif solver == "adam":
                 fit = train(interaction, targets, rows, weights, pools, own, warm, given)
             else:
-                raced = _ALS_STARTS if is_auto(self.n_init) else int(self.n_init)
                 fits = [
-                    train_observed(interaction, targets, rows, weights, pools, own, given, raced)
+                    train_observed(interaction, targets, rows, weights, pools, own, given, n_init)
                 ]
                 break
             fits = [min([*fits, fit], key=lambda fit: fit[1].losses[-1:] or [math.inf])]

@@ -13,7 +13,7 @@ from ..models.likelihoods import Likelihood
 from ..training.als.starts import from_svd, normalized
 from ..training.start import Given, WarmStart
 
-_EXPECTED = "'random', 'svd', a list with a matrix per mode, or a pair of weights and such a list"
+_EXPECTED = "'auto', 'random', 'svd', a list with a matrix per mode, or (weights, such a list)"
 
 
 def _factors(init: Any) -> list[Array]:
@@ -35,7 +35,7 @@ def check_init(init: Any) -> None:
     """Refuse what cannot be a start for any data."""
     if not isinstance(init, str):
         _factors(init)
-    elif init not in ("random", "svd"):
+    elif init not in ("auto", "random", "svd"):
         refuse("init", init, _EXPECTED)
 
 
@@ -76,7 +76,7 @@ def starting_factors(
         table = _from_earlier(warm, interaction, encoder)
     elif not isinstance(init, str):
         table = _as_table(_factors(init), interaction, encoder)
-    elif init == "svd":
+    elif init == "svd" or (init == "auto" and likelihood.name == "rate"):
         values = (
             np.ones(len(rows)) if targets.values is None else likelihood.targets(targets.values)
         )

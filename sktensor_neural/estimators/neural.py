@@ -13,8 +13,8 @@ from ..models.ntm import NTM
 from .base import STATIC_DOC, BaseDecomposer
 from .parameters import Auto, shared_doc
 
-_NCF_LAST_WIDTH = 16
-_NTM_WIDTH, _NTM_CELLS = 6, 256
+_WIDEST = 16  # the last layer that "auto" makes
+_NTM_WIDTH, _NTM_CELLS = 4, 256
 
 
 @shared_doc(STATIC_DOC)
@@ -62,7 +62,7 @@ class NCFDecomposer(BaseDecomposer):
     def _interaction_options(self, order: int, on_links: bool) -> dict[str, Any]:
         sizes: Any = self.hidden_layer_sizes
         if is_auto(sizes):
-            sizes = np.array([4, 2, 1]) * min(self.rank, _NCF_LAST_WIDTH)
+            sizes = np.array([4, 2, 1]) * min(self.rank, _WIDEST)
         widths = list(map(int, as_list(sizes)))
         return {
             "rank": int(self.rank),
@@ -83,8 +83,8 @@ class CoSTCoDecomposer(BaseDecomposer):
     ----------
     rank : int, default=16
         The length of a row.
-    n_channels : int, default=16
-        The width of all three layers. The published model has as many as the rank.
+    n_channels : int or "auto", default="auto"
+        The width of all three layers. "auto" is the rank, as published, but at most 16.
     {shared}
 
     References
@@ -98,16 +98,17 @@ class CoSTCoDecomposer(BaseDecomposer):
     (1,)
     """
 
-    n_channels: int = 16
+    n_channels: int | Auto = "auto"
 
     _interaction_class = CoSTCo
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        check_integer("n_channels", self.n_channels, 1)
+        check_integer("n_channels", self.n_channels, 1, auto=True)
 
     def _interaction_options(self, order: int, on_links: bool) -> dict[str, Any]:
-        return {"rank": int(self.rank), "n_channels": int(self.n_channels)}
+        width = min(self.rank, _WIDEST) if is_auto(self.n_channels) else self.n_channels
+        return {"rank": int(self.rank), "n_channels": int(width)}
 
 
 @shared_doc(STATIC_DOC)
@@ -123,7 +124,7 @@ class NTMDecomposer(BaseDecomposer):
         The length of a row.
     hidden_layer_sizes : int, sequence of int or "auto", default="auto"
         Each layer's size along every mode, so a size :math:`D` makes :math:`D^K` units. "auto" is
-        one layer of size 6, or for more than three modes as much as keeps it within 256 units.
+        one layer of size 4, or for more than four modes as much as keeps it within 256 units.
     {shared}
 
     References

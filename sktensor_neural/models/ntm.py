@@ -40,15 +40,15 @@ class NTM(Interaction):
         columns, n = rows.permute(1, 2, 0).contiguous(), len(rows)
         (maps, biases), *deeper = self.layers
         x, *others = torch.bmm(maps, columns).unbind()
-        for other in others:
-            x = x.view(-1, 1, n) * other
-        x = x.view(-1, n).add_(biases).relu_()
+        for other in others[:-1]:
+            x = (x[:, None] * other).flatten(0, 1)
+        x = torch.addcmul(biases.view(len(x), -1, 1), x[:, None], others[-1]).relu_().flatten(0, 1)
         for maps, biases in deeper:
             for mode, matrix in enumerate(maps):
                 x = matrix @ x.reshape(len(matrix) ** mode, matrix.shape[1], -1)
             x = (x.reshape(-1, n) + biases).relu_()
         plain, deep = self.output.split(self._sizes)
-        return plain @ product(columns.unbind()) + deep @ x
+        return torch.addmv(product(columns.unbind()).T @ plain, x.T, deep)
 
     def initial_means(self, rng: np.random.Generator) -> NDArray[Any]:
         return paired_means(rng, self.order, self.rank)

@@ -7,7 +7,7 @@ The mode's entries are grouped by row: row ``first + i`` has the entries
 import math
 from typing import Any
 
-from numba import float32, int64
+from numba import float32, int64, uint64
 from numpy.typing import NDArray
 
 from .launch import Threaded, helper, serial, share
@@ -54,37 +54,82 @@ def _own_rows(part: int, parts: int, starts: Array) -> tuple[int, int]:
 
 
 @helper
-def _combine(table: Array, others: Array, entry: int, c: int) -> tuple[Any, Any]:
-    """Return the product and the sum of 16 columns of an entry's other rows."""
-    width, later = table.shape[1], min(entry + _AHEAD, len(others) - 1)
-    product, summed = splat(1), splat(0)
+def _product(table: Array, others: Array, entry: int, c: int) -> Any:
+    """Return the product of 16 columns of an entry's other rows."""
+    width, later, product = table.shape[1], uint64(min(entry + _AHEAD, len(others) - 1)), splat(1)
     for k in range(others.shape[1]):
         prefetch(table, int64(others[later, k]) * width + c)
-        value = load(table, int64(others[entry, k]) * width + c)
-        product, summed = product * value, summed + value
-    return product, summed
+        product = product * load(table, int64(others[uint64(entry), k]) * width + c)
+    return product
 
 
 @helper
-def _add_products(
-    x: Array, weighted: Array, slopes: Array, n: int, size: int, gram: Array, gradient: Array
+def _inputs(
+    table: Array,
+    others: Array,
+    start: int,
+    n: int,
+    c: int,
+    row: int,
+    rules: Array,
+    x: Array,
+    terms: Array,
 ) -> None:
+    """Write 16 columns of what a block's entries multiply ``row`` by, and add to their terms.
+
+    Going through the modes one at a time keeps the loops tight. Unsigned indices skip a test.
+    """
+    width, last = table.shape[1], others.shape[1] - 1
+    is_component, is_bias = load(rules, IS_COMPONENT * width + c), load(rules, IS_BIAS * width + c)
+    mine = load(table, row * width + c)
+    for i in range(n):
+        store(x, i * width + c, is_component)
+        if not c:
+            store(terms, i * LANES, splat(0))
+    for k in range(last):
+        for i in range(n):
+            value = load(table, int64(others[uint64(start + i), uint64(k)]) * width + c)
+            store(x, i * width + c, load(x, i * width + c) * value)
+            store(terms, i * LANES, fma(value, is_bias, load(terms, i * LANES)))
+    for i in range(n):
+        value = load(table, int64(others[uint64(start + i), uint64(last)]) * width + c)
+        inputs = fma(load(x, i * width + c), value, is_bias)
+        store(x, i * width + c, inputs)
+        store(terms, i * LANES, fma(inputs, mine, fma(value, is_bias, load(terms, i * LANES))))
+
+
+@helper
+def _residuals(
+    values: Array, weights: Array, start: int, n: int, intercept: float, terms: Array, out: Array
+) -> tuple[float, float]:
+    """Write a block's weighted errors and its weights. Return its squared error and its weight."""
+    squares = mass = float32(0)
+    for i in range(n):
+        weight = weights[uint64(start + i)] if len(weights) else float32(1)
+        error = total(load(terms, i * LANES)) + (float32(intercept) - values[uint64(start + i)])
+        out[uint64(i), 0], out[uint64(i), 1] = weight * error, weight
+        squares, mass = squares + weight * error * error, mass + weight
+    return squares, mass
+
+
+@helper
+def _add_products(x: Array, slopes: Array, n: int, size: int, gram: Array, gradient: Array) -> None:
     """Add a block's terms to the gradient, and to the vectors that cover the upper triangle."""
     width = x.shape[1]
     for c in range(0, size, LANES):
-        summed = splat(0)
-        for i in range(n):
-            summed = fma(load(weighted, i * width + c), slopes[i], summed)
-        store(gradient, c, load(gradient, c) + summed)
         for r in range(0, min(c + LANES, size), 4):
-            p = q = s = t = splat(0)
-            for i in range(n):
-                v = load(weighted, i * width + c)
-                p, q = fma(v, x[i, r], p), fma(v, x[i, r + 1], q)
-                s, t = fma(v, x[i, r + 2], s), fma(v, x[i, r + 3], t)
+            g = p = q = s = t = splat(0)
+            for j in range(n):
+                i, at = uint64(j), uint64(r)
+                v = load(x, j * width + c)
+                g, v = fma(v, slopes[i, 0], g), v * slopes[i, 1]
+                p, q = fma(v, x[i, at], p), fma(v, x[i, at + uint64(1)], q)
+                s, t = fma(v, x[i, at + uint64(2)], s), fma(v, x[i, at + uint64(3)], t)
             sums = (p, q, s, t)
             for j in range(4):
                 store(gram, (r + j) * width + c, load(gram, (r + j) * width + c) + sums[j])
+            if not r:
+                store(gradient, c, load(gradient, c) + g)
 
 
 @Threaded
@@ -113,8 +158,8 @@ def solve_rows(
     ``blocks`` is ``(parts, 4, BLOCK, width)`` and ``grams`` ``(parts, width, width)``, for scratch.
     """
     width, gram = table.shape[1], grams[part]
-    x, weighted, gradient = blocks[part, 0], blocks[part, 1], blocks[part, 2, 0]
-    slopes = blocks[part, 3, :, 0]
+    x, terms, gradient = blocks[part, 0], blocks[part, 1], blocks[part, 2, 0]
+    slopes = blocks[part, 3]
     begin, end = _own_rows(part, parts, starts)
     for own in range(begin, end):
         row, loss, evidence = first + own, 0.0, 0.0
@@ -123,19 +168,11 @@ def solve_rows(
         for c in range(0, width, LANES):
             store(gradient, c, splat(0))
         for start in range(starts[own], starts[own + 1], BLOCK):
-            n, squares, mass = min(BLOCK, starts[own + 1] - start), float32(0), float32(0)
-            for i in range(n):
-                weight, score = weights[start + i] if len(weights) else float32(1), splat(0)
-                for c in range(0, size, LANES):
-                    product, summed = _combine(table, others, start + i, c)
-                    is_bias = load(rules, IS_BIAS * width + c)
-                    inputs = fma(product, load(rules, IS_COMPONENT * width + c), is_bias)
-                    score = fma(inputs, load(table, row * width + c), fma(summed, is_bias, score))
-                    store(x, i * width + c, inputs)
-                    store(weighted, i * width + c, inputs * weight)
-                slopes[i] = error = total(score) + (float32(intercept) - values[start + i])
-                squares, mass = squares + weight * error * error, mass + weight
-            _add_products(x, weighted, slopes, n, size, gram, gradient)
+            n = min(BLOCK, starts[own + 1] - start)
+            for c in range(0, size, LANES):
+                _inputs(table, others, start, n, c, row, rules, x, terms)
+            squares, mass = _residuals(values, weights, start, n, intercept, terms, slopes)
+            _add_products(x, slopes, n, size, gram, gradient)
             loss, evidence = loss + squares, evidence + mass
         for r in range(size):
             blur, ridge = evidence * rules[BLUR, r], rules[RIDGE, r]
@@ -175,13 +212,13 @@ def project(
                 terms = splat(0)
                 for c in range(0, size, LANES):
                     mine = load(table, (first + own) * width + c)
-                    terms = fma(_combine(table, others, entry, c)[0], mine, terms)
+                    terms = fma(_product(table, others, entry, c), mine, terms)
                 score = max(total(terms), float32(_LEAST_RATE))
                 if len(logs):
                     summed += value * math.log(score)
                 value /= score
             for c in range(0, size, LANES):
-                product = to_doubles(_combine(table, others, entry, c)[0])
+                product = to_doubles(_product(table, others, entry, c))
                 store(out, own * size + c, load(out, own * size + c) + product * value)
         if len(logs):
             logs[own] = summed

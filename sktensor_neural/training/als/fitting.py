@@ -1,8 +1,8 @@
 """Fit CP by alternating updates: choose among starts, run the loop, and make the model."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,9 @@ from ...memory import require_memory
 from ...models.cp import CP
 from ...models.interaction import row_width
 from ...models.likelihoods import Gaussian, Likelihood, Rate
-from ..additive import LEAST_DISPERSION
-from ..batches import Batches, Observations, cold_mean, permutation
-from ..links import LinkSet, tally
+from ..additive import LEAST_DISPERSION, fit_additive
+from ..batches import Observations, cold_mean
+from ..links import LinkSet
 from ..loop import run
 from ..model import Model
 from ..priors import HOTTEST, Prior
@@ -27,17 +27,17 @@ from ..split import split_off
 from ..start import Given
 from .complete import CompleteSweeper
 from .observed import ObservedSweeper
+from .race import race
 from .starts import normalized
 from .sweeps import Sweeper, spans_of
 
 Array = NDArray[Any]
 Starts = Callable[[Likelihood], Given | None]
 
-# Starts race on this many entries per parameter, or all. After the heats, the best with biases and
-# the best without go on to the final.
-_RACED_PER_PARAMETER, _HEAT_SWEEPS, _FINAL_SWEEPS = 20, 6, 24
 _FAR_FROM_ZERO = 1e3  # in spreads; past it, single precision needs an intercept
-_BIAS_GAIN = 0.98  # biases must bring the expected loss down to this share
+_PLENTY = 6  # entries per parameter; with fewer, the result is blended with the additive model
+_HEAT_SWEEPS = 5
+_SPARE = 3  # components that a random start has beyond the rank; see `race`
 
 
 def _check_memory(interaction: CP, rows: Array, pools: list[Array]) -> None:
@@ -49,17 +49,23 @@ def _check_memory(interaction: CP, rows: Array, pools: list[Array]) -> None:
 
 
 def _start(
-    interaction: CP, pools: list[Array], given: Given | None, rng: np.random.Generator, level: float
+    interaction: CP,
+    pools: list[Array],
+    given: Given | None,
+    rng: np.random.Generator,
+    is_positive: bool,
 ) -> Array:
-    """Return a table, whose rows carry the weights. Random rows lie around ``level``."""
+    """Return a table, whose rows carry the weights."""
     table, rank = aligned_zeros((count_rows(pools), row_width(interaction.rank))), interaction.rank
     rows = table[len(pools) :, :rank]
     if given:
         rows[:] = given.components[len(pools) :]
-    elif interaction.non_negative:
-        rows[:] = rng.uniform(0.2, 1.6, rows.shape)
+    elif is_positive or interaction.non_negative:
+        rows[:] = rng.uniform(0.05, 1.7, rows.shape)
     else:
-        rows[:] = rng.normal(level, math.sqrt(1 - level**2), rows.shape)
+        # Data far from 0 are found sooner from columns of one sign, and others from centred ones.
+        levels = np.resize([0.7, 0], rank)
+        rows[:] = rng.normal(levels, np.sqrt(1 - levels**2), rows.shape)
     weights = given.weights if given and given.weights is not None else np.full(rank, 1 / rank)
     rows *= weights ** (1 / len(pools))
     return table
@@ -96,27 +102,6 @@ def _model(sweeper: Sweeper, interaction: CP, pools: list[Array], alpha: float |
     ).with_room(len(table))
 
 
-def _race(entrants: list[ObservedSweeper], batches: Batches, most_sweeps: int) -> ObservedSweeper:
-    """Return the start that promises the least loss on other entries."""
-    data, first = batches.data, entrants[0]
-    if len(entrants) == 1:
-        return first
-    if (n := _RACED_PER_PARAMETER * len(first.table) * (first.rank + 1)) < len(data.rows):
-        data = data.take(permutation(batches.seed, len(data.rows), 0, n))
-    evidence = sum(tally(column, len(first.table), data.weights) for column in data.rows.T)
-    shared = (first.group(data), np.asarray(evidence), float(np.sum(evidence)) / len(first.spans))
-
-    def promise(entrant: ObservedSweeper, sweeps: int) -> float:
-        entrant.adopt(*shared)
-        while entrant.sweeps < min(sweeps, most_sweeps) and not entrant.has_converged:
-            entrant.run_epoch()
-        return entrant.expected_loss() / (_BIAS_GAIN if entrant.has_biases else 1)
-
-    kinds = [[e for e in entrants if e.has_biases == kind] for kind in (False, True)]
-    finalists = [min(kind, key=lambda e: promise(e, _HEAT_SWEEPS)) for kind in kinds if kind]
-    return min(finalists, key=lambda e: promise(e, _FINAL_SWEEPS))
-
-
 def train_observed(
     interaction: CP,
     targets: Targets,
@@ -136,20 +121,27 @@ def train_observed(
     if is_auto(settings.fit_bias) and likelihood.scale and abs(origin) < _FAR_FROM_ZERO:
         kinds.append(False)
     given, rng, entrants = starts(likelihood), np.random.default_rng(settings.seed), []
-    for has_biases in kinds:
-        for number in range(1 if given else n_init):
-            table = _start(interaction, pools, given, rng, 0.7 * (1 - number % 2))
-            if given and given.weights is not None and has_biases and len(kinds) > 1:
-                table[0, interaction.rank] = table[pools[0], interaction.rank] = origin
-            problem = (likelihood, table, spans_of(pools), settings.tol, alpha, has_biases)
-            entrants.append(ObservedSweeper(interaction, *problem, 0.0 if has_biases else origin))
+    wider = CP(len(pools), interaction.rank + _SPARE, interaction.non_negative)
+    for has_biases, start in product(kinds, [given, *[None] * (n_init - 1)]):
+        table = _start(cp := interaction if start else wider, pools, start, rng, is_positive=False)
+        if start and start.weights is not None and has_biases and len(kinds) > 1:
+            table[0, cp.rank] = table[pools[0], cp.rank] = origin
+        problem = (likelihood, table, spans_of(pools), settings.tol, alpha, has_biases)
+        entrants.append(ObservedSweeper(cp, *problem, 0.0 if has_biases else origin))
     data = Observations.of(likelihood, rows, targets.values, weights)
     with split_off(data, None, pools, len(rows), settings) as split:
-        sweeper = _race(entrants, split.batches, settings.max_iter)
-        history = run(sweeper, split, None, settings)[0]
-    if not sweeper.has_biases:
-        sweeper.likelihood = replace(likelihood, offset=0.0)
-    return _model(sweeper, interaction, pools, alpha), history
+        sweeper = race(entrants, interaction, split.batches)
+        is_scarce = len(rows) < _PLENTY * count_rows(pools) * interaction.rank
+        may_blend = is_scarce and settings.has_biases and split.held_out
+        additive = fit_additive(likelihood, split.batches) if may_blend else None
+        history, share = run(sweeper, split, additive, settings)
+        model = _model(sweeper, interaction, pools, alpha)
+        if share < 1:
+            model.weights[0] += sweeper.intercept
+            model = model.blend(fit_additive(likelihood, split.everything), share)
+        elif not sweeper.has_biases:
+            model = replace(model, likelihood=replace(likelihood, offset=0.0))
+    return model, history
 
 
 def train_complete(
@@ -166,14 +158,27 @@ def train_complete(
         targets.values, None, False
     )
     alpha = None if is_auto(settings.alpha) else float(settings.alpha)
-    table = _start(
-        interaction, pools, starts(likelihood), np.random.default_rng(settings.seed), 0.7
-    )
-    sweeper = CompleteSweeper(interaction, likelihood, table, spans_of(pools), settings.tol, alpha)
+    given, rng, rank = starts(likelihood), np.random.default_rng(settings.seed), interaction.rank
     data = Observations.of(likelihood, rows, targets.values, None)
     settings = replace(settings, early_stopping=False)
+
+    def solver(cp: CP, start: Given | None) -> CompleteSweeper:
+        table = _start(cp, pools, start, rng, is_positive=True)
+        return CompleteSweeper(cp, likelihood, table, spans_of(pools), settings.tol, alpha)
+
     with split_off(data, None, pools, len(rows), settings) as split:
-        history = run(sweeper, split, None, settings)[0]
+        if not given and targets.loss == "gaussian":
+            # A component settles on some block of a sparse tensor, and stays there. So start more
+            # than are wanted, and keep those that found the most.
+            heat = solver(CP(len(pools), rank + max(rank // 2, 1), interaction.non_negative), None)
+            heat.use(split.batches)
+            for _ in range(_HEAT_SWEEPS):
+                heat.run_epoch()
+            components, weights = normalized(heat.table[:, : heat.rank], pools)
+            assert weights is not None
+            kept = np.argsort(-weights, kind="stable")[:rank]
+            given = Given(components[:, kept], weights[kept])
+        history = run(sweeper := solver(interaction, given), split, None, settings)[0]
     model = _model(sweeper, interaction, pools, alpha)
     model.table[: len(pools)] = 0  # an id without entries has nothing but zeros
     known = LinkSet.of(rows) if np.all(targets.values == 1) else None

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ...kernels.cpu import als
 from ...kernels.cpu.simd import aligned_zeros
 from ...models.cp import CP
+from ...models.interaction import row_width
 from ...models.likelihoods import Likelihood
 from ..additive import LEAST_DISPERSION
 from ..decoders import make_decoder
@@ -23,6 +24,7 @@ from .sweeps import Fibres, Sweeper
 Array = NDArray[Any]
 
 _COLDEST, _WARMING = 0.02, 1.4
+_BIAS_SWEEPS = 2
 _LEAST_VARIANCE = 1e-9
 _MEAN_DOUBT = 0.02  # a column's variance is at least this share of its squared mean
 
@@ -62,7 +64,7 @@ class ObservedSweeper(Sweeper):
 
     def _extrapolate(self, momentum: float) -> Array:
         table = super()._extrapolate(momentum)
-        table[:, : self._bounded].clip(min=0, out=table[:, : self._bounded])
+        np.maximum(table[:, : self._bounded], 0, out=table[:, : self._bounded])
         table[: len(self.spans)] = self.table[: len(self.spans)]
         return table
 
@@ -83,12 +85,12 @@ class ObservedSweeper(Sweeper):
         order, size, weights = len(self.spans), self._size, self._evidence[:, None]
         rows, doubts = self.table[:, :size].astype(np.float64), 1 / self._diagonals[:, :size]
         squares = rows * rows
-        columns = np.stack([rows, squares, doubts, squares * weights, doubts * weights])
+        columns = np.array([rows, squares, doubts, squares * weights, doubts * weights])
         sums = np.add.reduceat(columns, self._firsts, axis=1)
         means, squares, doubts = sums[:3] / self._counts
         self.table[:order, :size] = means
         explained = 1 - self._rules[:, als.RIDGE, :size] * doubts
-        self.freedom = float((explained.clip(0, 1) * self._counts).sum())
+        self.freedom = float((np.maximum(explained, 0) * self._counts).sum())
         means[:, : self._bounded] = 0
         spread = squares - (1 - _MEAN_DOUBT) * means * means + noise * doubts
         self.variances = np.maximum(spread, _LEAST_VARIANCE)
@@ -100,22 +102,19 @@ class ObservedSweeper(Sweeper):
     def adopt(self, fibres: list[Fibres], evidence: Array, weight: float) -> None:
         """Train on these entries, given each row's weight and the total."""
         self.fibres, self._evidence, self._weight = fibres, evidence, weight
+        self._parts, width = fibres[0].parts, self.table.shape[1]
+        shapes = ((self._parts, 4, als.BLOCK, width), (self._parts, width, width))
+        self._scratch = tuple(map(aligned_zeros, shapes))
 
     def use(self, batches: Any) -> None:
         super().use(batches)
         self.adopt(self.fibres, batches.evidence, batches.weight)
 
     def _sweep(self) -> float:
-        noise, parts, width = (
-            self.dispersion * self._temperature,
-            self.fibres[0].parts,
-            self.table.shape[1],
-        )
-        self._set_rules(self._weight, noise)
-        scratch = aligned_zeros((parts, 4, als.BLOCK, width)), aligned_zeros((parts, width, width))
-        out = (self._size, self._bounded, *scratch, self._diagonals, self._losses)
+        self._set_rules(self._weight, noise := self.dispersion * self._temperature)
+        out = (self._size, self._bounded, *self._scratch, self._diagonals, self._losses)
         for fibres, rules in zip(self.fibres, self._rules, strict=True):
-            als.solve_rows(parts, self.table, *fibres, self.intercept, rules, *out)
+            als.solve_rows(self._parts, self.table, *fibres, self.intercept, rules, *out)
         error = float(self._losses[self.spans[-1]].sum())
         if not math.isfinite(error):
             raise ValueError("ALS overflowed. Lower rank, raise alpha, or pass solver='adam'.")
@@ -123,6 +122,33 @@ class ObservedSweeper(Sweeper):
         left = max(self._weight - self.freedom, self._weight / 10)
         self.dispersion = min(max(error / left, LEAST_DISPERSION), 1.0)
         return error / self._weight / 2
+
+    def fit_biases(self) -> None:
+        """Fit the biases alone, or random components would take on what they explain."""
+        components = self.table[:, : self.rank].copy()
+        self.table[:, : self.rank] = self._rules[:, als.IS_COMPONENT] = 0
+        for _ in range(_BIAS_SWEEPS):
+            self._sweep()
+        self.table[:, : self.rank] = components * self.dispersion ** (0.5 / len(self.spans))
+        self._rules[:, als.IS_COMPONENT, : self.rank] = 1
+        self.previous[:], self.variances[:, : self.rank] = self.table, 1
+        self.moments[:] = self.squares[:] = 1
+
+    def cut(self, interaction: CP) -> "ObservedSweeper":
+        """Return a solver that goes on with only the heaviest components."""
+        heaviest = np.argsort(-self.squares[:, : self.rank].prod(axis=0), kind="stable")
+        kept = np.append(heaviest[: interaction.rank], [self.rank] * self.has_biases).astype(
+            np.intp
+        )
+        table = np.zeros((len(self.table), row_width(interaction.rank)), np.float32)
+        table[:, : len(kept)] = self.table[:, kept]
+        problem = (self.likelihood, table, self.spans, self._tol, self._alpha, self.has_biases)
+        cut = ObservedSweeper(interaction, *problem, self.intercept)
+        for name in ("variances", "squares", "moments"):
+            setattr(cut, name, getattr(self, name)[:, kept])
+        cut.sweeps, cut.dispersion = self.sweeps, self.dispersion
+        cut.adopt(self.fibres, self._evidence, self._weight)
+        return cut
 
     def expected_loss(self) -> float:
         """Estimate the loss on other entries, by generalised cross-validation."""

@@ -116,7 +116,7 @@ class Sweeper:
 
     def snapshot(self) -> dict[str, Any]:
         """Copy the state."""
-        return copy.deepcopy(self.state())
+        return {name: copy.copy(value) for name, value in self.state().items()}
 
     restore = resume
 
