@@ -1,3 +1,4 @@
+import os
 from functools import partial
 
 import pytest
@@ -5,6 +6,9 @@ import torch
 
 from sktensor_neural import CPDecomposer, NeATDecomposer, datasets
 from sktensor_neural.model_selection import split_entries
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(params=[NeATDecomposer, CPDecomposer], ids=["neat", "cp"])

@@ -16,18 +16,19 @@ from sktensor_neural.kernels import constants
 from sktensor_neural.kernels.cpu import newton, sampling
 from sktensor_neural.kernels.cpu.simd import aligned_zeros
 from sktensor_neural.models.cp import CP
-from sktensor_neural.models.interaction import raw_scores, row_width
+from sktensor_neural.models.interaction import bind, raw_scores, row_width
 from sktensor_neural.models.likelihoods import LIKELIHOODS
 from sktensor_neural.models.neat import NeAT
 from sktensor_neural.models.noise import drop, salts
 from sktensor_neural.training.batches import Batch, permutation
-from sktensor_neural.training.decoders import EagerDecoder, FusedDecoder, bind, make_decoder
+from sktensor_neural.training.decoders import EagerDecoder, FusedDecoder, make_decoder
 from sktensor_neural.training.engines import CpuEngine, FusedEngine, TorchEngine
 
 CPU = torch.device("cpu")
 INTERACTIONS = {
     "cp-rank-1": CP(2, 1),
     "cp-rank-33": CP(3, 33),
+    "cp-non-negative": CP(3, 4, non_negative=True),
     "cp-order-16": CP(16, 16),
     "neat-rank-1": NeAT(2, 1, [1], 0.0, 0.0, False),
     "neat-plain": NeAT(3, 32, [32], 0.0, 0.0, False),
@@ -62,7 +63,7 @@ def engine_of(kind, module, loss, table, weights, noisy):
     engine = kind(module, LIKELIHOODS[loss](), own, weights, noisy, CPU)
     state = engine.state.map(engine.download)
     state.stats[:, : constants.MASS] = rng.uniform(0.5, 2, (len(table), 3))
-    state.columns[:] = rng.uniform(0.5, 2, state.columns.shape)
+    state.columns[: constants.FLOOR] = rng.uniform(0.5, 2, state.columns[: constants.FLOOR].shape)
     state.columns[constants.PRECISION] *= 30
     state.columns[constants.STEP, :, module.rank + 1 :] = 0
     state.dense_penalty[engine.layout] = rng.random(len(weights))
@@ -112,12 +113,13 @@ def test_training_gradients_match_autograd(module, loss, n, noisy):
 
 
 @pytest.mark.parametrize("kind", [FusedEngine, CpuEngine])
-@pytest.mark.parametrize("name", ["cp-rank-33", "neat-published"])
+@pytest.mark.parametrize("name", ["cp-rank-33", "cp-non-negative", "neat-published"])
 def test_steps_match_the_torch_engine(kind, name):
     module = INTERACTIONS[name]
     table, weights, batch = problem(module, 4 * 601)
     engines = [engine_of(k, module, "bernoulli", table, weights, True) for k in (kind, TorchEngine)]
-    losses = [engine.run(batch, 601, np.array([0.01, 0.02, 0.01, 0.005])) for engine in engines]
+    rates = np.array([0.01, 0.02, 0.01, 0.005])
+    losses = [engine.run([Batch(*map(engine.upload, batch))], 601, rates) for engine in engines]
     got, want = (engine.state.map(engine.download) for engine in engines)
     assert_allclose(*losses, rtol=1e-4)
     assert_allclose(got.table, want.table, atol=2e-4)
@@ -138,7 +140,7 @@ def test_dense_update_is_torchs_adam():
     adam = torch.optim.Adam(leaves, lr=0.05)
     rows, targets, shares, _ = map(torch.from_numpy, batch)
     for _ in range(5):
-        engine.run(batch, 50, np.array([0.05]))
+        engine.run([batch], 50, np.array([0.05]))
         adam.zero_grad()
         scores = raw_scores(reference, leaves[0], torch.from_numpy(table)[rows], None)
         ((scores - targets) ** 2 / 2 * shares).sum().backward()
@@ -188,15 +190,16 @@ def test_shuffle_is_a_permutation_that_can_be_sliced(n):
 def test_normal_equations_match_numpy(size, parts):
     rng, width = np.random.default_rng(0), row_width(size - 1)
     slices = np.sort(rng.integers(3, size=600))
-    jacobian = rng.normal(size=(600, 2, width)).astype(np.float32)
+    jacobian = rng.normal(size=(600, width)).astype(np.float32)
     slopes, bends = rng.random((2, 600), np.float32)
     hessians, gradients = aligned_zeros((3, width, width)), aligned_zeros((3, width))
-    newton.accumulate(parts, slices, jacobian, 0, slopes, bends, size, hessians, gradients)
-    newton.solve(parts, size, hessians, gradients)
+    newton.accumulate(parts, slices, jacobian, slopes, bends, size, hessians, gradients)
+    rows = aligned_zeros((3, width))
+    newton.solve(parts, size, 0, hessians, gradients, rows)
     for s in range(3):
-        j = jacobian[slices == s, 0, :size].astype(float)
+        j = jacobian[slices == s, :size].astype(float)
         want = np.linalg.solve(j.T * bends[slices == s] @ j, j.T @ slopes[slices == s])
-        assert_allclose(gradients[s, :size], want, atol=1e-5)
+        assert_allclose(-rows[s, :size], want, atol=1e-5)
 
 
 def _fit_and_predict(X):

@@ -116,13 +116,21 @@ class TorchEngine:
 
     def blocks(self, batches: Batches, epoch: int) -> Iterator[Batch]:
         """Yield an epoch's blocks of whole batches."""
-        return (Batch(*map(self.upload, block)) for block in batches.epoch(epoch))
+        for block in batches.epoch(epoch):
+            if self.device.type == "cuda":  # from pinned memory, a copy does not make the host wait
+                pinned = (torch.from_numpy(array).pin_memory() for array in block)
+                yield Batch(*(array.to(self.device, non_blocking=True) for array in pinned))
+            else:
+                yield Batch(*map(self.upload, block))
 
     def run(self, blocks: Iterable[Batch], size: int, rates: Array) -> float:
         """Take a step per ``size`` entries, each at its rate, and return the weighted loss."""
         if size != self._size:
             self._size = size
             self._allocate(size)
+        return self._take_steps(blocks, size, rates)
+
+    def _take_steps(self, blocks: Iterable[Batch], size: int, rates: Array) -> float:
         schedule, loss, remaining = self.state.schedule, 0.0, iter(rates.tolist())
         for block in blocks:
             for start in range(0, len(block.rows), size):
@@ -189,10 +197,12 @@ def _differentiate(outputs: Tensor, inputs: list[Tensor], upstream: Tensor) -> t
 class KernelEngine(TorchEngine):
     """Row kernels: those of `kernels.cpu.rows`, or of a module with the same signatures."""
 
-    _rows: Any = rows
     _parts = 1
     _seen: Any = None
     _distinct: Any
+
+    def _kernels(self) -> Any:
+        return rows
 
     def _zeros(self, *shape: int) -> Any:
         return aligned_zeros(shape)
@@ -200,7 +210,7 @@ class KernelEngine(TorchEngine):
     def _gather_into(self, batch: Batch, z: Any) -> Any:
         s = self.state
         noise = (self._noisy, s.stats, s.columns, batch.keys, self._salts)
-        self._rows.gather(self._parts, s.table, batch.rows, *noise, z)
+        self._kernels().gather(self._parts, s.table, batch.rows, *noise, z)
         return z
 
     def _gather(self, batch: Batch) -> Any:
@@ -208,10 +218,10 @@ class KernelEngine(TorchEngine):
 
     def _update(self, rows: Any, weights: Any, dz: Any, gradients: Any) -> None:
         s = self.state
-        self._rows.sum_by_row(self._parts, rows, weights, dz, self._seen, self._distinct)
+        self._kernels().sum_by_row(self._parts, rows, weights, dz, self._seen, self._distinct)
         sparse = (s.table, s.moments, s.stats, s.columns, s.anchors, self._distinct, dz)
         dense = (s.dense, s.dense_moments, gradients, *s.dense_rules)
-        self._rows.update(self._parts, s.schedule, *sparse, *dense)
+        self._kernels().update(self._parts, s.schedule, *sparse, *dense)
 
 
 class CpuEngine(KernelEngine):
@@ -284,8 +294,8 @@ class FusedEngine(CpuEngine):
         self._gradients = aligned_zeros((self._chunks, len(self.state.dense)))
         self._losses = np.zeros(self._chunks)
 
-    def run(self, blocks: Iterable[Batch], size: int, rates: Array) -> float:
-        super().run(blocks, size, rates)
+    def _take_steps(self, blocks: Iterable[Batch], size: int, rates: Array) -> float:
+        super()._take_steps(blocks, size, rates)
         loss = float(self._losses.sum())
         self._losses[:] = 0
         return loss

@@ -11,7 +11,7 @@ from .simd import prefetch
 Array = NDArray[Any]
 
 # A pattern that fails this often has few or no free cells; see `draw_non_links`.
-_TRIES = 32
+TRIES = 32
 _AHEAD = 16
 
 
@@ -156,7 +156,7 @@ def draw_non_links(
     A non-link redraws the modes in one of the bit masks ``patterns`` from
     ``pool[bounds[k]:bounds[k + 1]]``, until it is in neither of the sets ``slots`` and ``recent``.
     Each try picks its pattern anew, or the few free cells of a nearly full fibre would get all
-    its draws. After `_TRIES` failures it redraws the modes in ``widest``, and after as many more
+    its draws. After `TRIES` failures it redraws the modes in ``widest``, and after as many more
     it takes a cell from ``free``. If that is empty too, it is marked as not ``found``.
     """
     group = found.shape[1]
@@ -181,10 +181,10 @@ def draw_non_links(
                     while _holds(slots, recent, _key(out, at)):
                         tries += 1
                         state = mix(state, -1)
-                        if tries == 2 * _TRIES:
+                        if tries == 2 * TRIES:
                             found[i, slot] = len(free) > 0
                             for k in range(links.shape[1] if len(free) else 0):
                                 out[at, k] = free[_below(state, len(free)), k]
                             break
-                        modes = patterns[_below(state, len(patterns))] if tries < _TRIES else widest
+                        modes = patterns[_below(state, len(patterns))] if tries < TRIES else widest
                         _redraw(state, modes, pool, bounds, links, i, out, at)
