@@ -1,26 +1,46 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+BENCHMARKS := accuracy defaults applications family temporal temporal_tables \
+	speed family_speed cp_peers temporal_speed scale survey
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint docs benchmark gpu-check oldest installs
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/link_prediction.py
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=2
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/html
 
 benchmark: $(INSTALLED)
-	$(BIN)/python benchmarks/accuracy.py
-	$(BIN)/python benchmarks/defaults.py
-	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
-	$(BIN)/python benchmarks/applications.py
+	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit; done
+
+# This installs nothing: it needs a Python that has a CUDA build of torch, pytest and matplotlib.
+gpu-check:
+	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch sees no GPU'"
+	$(PYTHON) -m pytest --quiet --device=cuda -k "not compiles" \
+		tests/test_cuda.py tests/test_triton.py tests/test_user_cases.py
+	PYTHONPATH=.:$$PYTHONPATH $(PYTHON) benchmarks/gpu.py
+
+# The lower bounds in setup.cfg become exact versions.
+oldest:
+	$(PYTHON) -m venv --clear build/oldest
+	sed -nE 's/^ +([a-z-]+)>=([0-9.]+)(,.*)?$$/\1==\2/p' setup.cfg | sort -u > build/oldest.txt
+	build/oldest/bin/python -m pip install --quiet --constraint build/oldest.txt --editable ".[test]"
+	build/oldest/bin/python -m pytest --numprocesses=2
+
+installs:
+	PYTHON=$(PYTHON) .ci/installs
 
 # torch goes first, so that nothing else picks another build of it.
 $(INSTALLED): setup.cfg constraints.txt

@@ -1,4 +1,8 @@
-"""Predict who writes which paper, tune the model, and classify authors from their embeddings.
+"""
+Link prediction
+===============
+
+Predict who writes which paper, tune the model, and classify authors from their embeddings.
 
 The data are generated, so this runs offline.
 """

@@ -21,7 +21,7 @@ from .entries.reading import (
     read_entries,
     table_columns,
 )
-from .entries.targets import align, are_counts, as_numbers, read_y
+from .entries.targets import align, are_counts, as_numbers, name_of, read_y
 from .entries.times import read_times
 from .training.links import LinkSet, NonLinkSampler, hash_cells
 
@@ -329,6 +329,6 @@ def to_tensor(table: Any, y: Any = None) -> tuple[Any, list[Array]]:
             "fit the table itself, which keeps them all."
         )
     else:
-        values = as_numbers(values, "y", "tensor's")[order]
+        values = as_numbers(values, name_of(y), "tensor's")[order]
     tensor = make_coo(cells.T.astype(np.intp, order="C"), values, tuple(map(len, ids)))
     return tensor, [index.to_numpy(copy=True) for index in ids]

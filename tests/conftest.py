@@ -4,17 +4,43 @@ from functools import partial
 import pytest
 import torch
 
-from sktensor_neural import CPDecomposer, NeATDecomposer, datasets
+import sktensor_neural
+from sktensor_neural import datasets
 from sktensor_neural.model_selection import split_entries
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+STATIC = {
+    name.lower(): getattr(sktensor_neural, f"{name}Decomposer")
+    for name in ("NeAT", "CP", "Tucker", "NCF", "CoSTCo", "NTM")
+}
+TEMPORAL = {"nonfat": sktensor_neural.NonfatTrajectory, "gpct": sktensor_neural.TemporalDecomposer}
 
 
-@pytest.fixture(params=[NeATDecomposer, CPDecomposer], ids=["neat", "cp"])
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="where the estimator suite runs")
+
+
+only = pytest.mark.estimators
+every_static, every_estimator = only(*STATIC), only(*STATIC, *TEMPORAL)
+
+
+def pytest_generate_tests(metafunc):
+    """By default, ``quick`` is each static model, and ``make`` the two with kernels."""
+    if "make" in metafunc.fixturenames:
+        mark = metafunc.definition.get_closest_marker("estimators")
+        usual = list(STATIC) if "quick" in metafunc.fixturenames else ["neat", "cp"]
+        metafunc.parametrize("make", mark.args if mark else usual, indirect=True)
+
+
+@pytest.fixture
 def make(request):
-    """Build each estimator, seeded."""
-    return partial(request.param, random_state=0)
+    """Build an estimator, seeded."""
+    estimator = (STATIC | TEMPORAL)[request.param]
+    return partial(estimator, random_state=0, device=request.config.getoption("--device"))
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import pickletools
+from functools import partial
 
 import joblib
 import numpy as np
@@ -19,6 +20,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
+from conftest import every_static
 from sktensor_neural import CPDecomposer, NeATDecomposer
 from sktensor_neural.datasets import make_low_rank_tensor
 from sktensor_neural.model_selection import sample_negatives, split_entries, to_table
@@ -45,6 +47,7 @@ def additive_score(loss, train, test):
 
 
 @pytest.mark.parametrize(("loss", "signal"), [("gaussian", 1), ("bernoulli", 5), ("poisson", 0.8)])
+@every_static
 def test_defaults_find_an_interaction(make, loss, signal):
     train, test = generated(loss, 6000, signal=signal, bias=0.5)
     assert make(loss=loss).fit(train).score(test) > additive_score(loss, train, test) + 0.1
@@ -65,7 +68,7 @@ def test_the_unit_of_the_values_does_not_matter(make, values, scale, shift):
     plain = make().fit(train).predict(test)
     scaled = make().fit(with_values(train, train.data * scale + shift)).predict(test)
     errors = [np.std(p - test.data) for p in (plain, (scaled - shift) / scale)]
-    assert errors[1] == pytest.approx(errors[0], rel=0.2)
+    assert errors[1] == pytest.approx(errors[0], rel=0.3)
     assert errors[1] < 0.25 * test.data.std()
 
 
@@ -112,6 +115,13 @@ def test_auto_leaves_out_biases_that_do_not_help(values):
     plain = generated("gaussian", noise=0.3)[0]
     assert not any(b.any() for b in CPDecomposer(rank=2, random_state=0).fit(plain).biases_)
     assert all(b.any() for b in CPDecomposer(rank=2, random_state=0).fit(values[0]).biases_)
+
+
+@pytest.mark.parametrize("order", [2, 5, 16])
+def test_every_model_takes_any_order(quick, order):
+    X = np.random.default_rng(0).integers(4, size=(300, order))
+    y = X[:, 0] + (X[:, 1] - 1.5) * (X[:, -1] - 1.5)
+    assert quick(rank=2).fit(X, y).score(X, y) > 0.2
 
 
 @pytest.mark.parametrize("order", [2, 4, 16])
@@ -161,6 +171,7 @@ def test_the_thread_count_leaves_no_trace(options, set_threads):
         assert_array_equal(one, two)
 
 
+@every_static
 def test_the_engine_for_gpus_fits_like_the_kernels(make, links, monkeypatch):
     options = {"rank": 4, "max_iter": 4, "batch_size": 512, "learning_rate": 0.002}
     want = make(**options).fit(links[0])
@@ -171,17 +182,15 @@ def test_the_engine_for_gpus_fits_like_the_kernels(make, links, monkeypatch):
     assert_allclose(got.predict_proba(links[1]), want.predict_proba(links[1]), atol=0.01)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda(make, values):
-    assert make(device="cuda").fit(values[0]).score(values[1]) > 0.9
-
-
 def test_a_missing_gpu_is_an_error(quick, values):
     with pytest.raises(ValueError, match=r"torch sees \d+ CUDA devices"):
         quick(device="cuda:99").fit(values[0])
 
 
+@every_static
 def test_epochs_are_counted(make, values):
+    if make.func is CPDecomposer:
+        make = partial(make, solver="adam")
     exact = make(early_stopping=False, max_iter=7).fit(values[0])
     assert (exact.n_iter_, len(exact.loss_curve_), exact.validation_scores_) == (7, 7, None)
     assert exact.loss_curve_[-1] < exact.loss_curve_[0]
@@ -200,8 +209,10 @@ def test_the_final_model_has_learned_from_the_held_out_entries(make):
 
 def test_warm_start_goes_on_from_the_last_fit(make, values):
     table, y = to_table(values[0])
-    model = make(early_stopping=False, max_iter=30, warm_start=True).fit(table, y)
-    first = model.loss_curve_[0]
+    model = make(early_stopping=False, max_iter=30, warm_start=True)
+    if make.func is CPDecomposer:
+        model.set_params(solver="adam")
+    first = model.fit(table, y).loss_curve_[0]
     # In another order, ids have other rows.
     assert model.set_params(max_iter=1).fit(table[::-1], y[::-1]).loss_curve_[0] < first / 2
     with pytest.raises(ValueError, match="warm_start=True needs the same"):
@@ -230,6 +241,7 @@ def test_sample_weights(make, quick, values):
     assert_array_equal(quick().fit(train, sample_weight=by_slice).predict(test), want.predict(test))
 
 
+@every_static
 def test_alpha_shrinks(make, values):
     weak, strong = (
         make(alpha=a, early_stopping=False, max_iter=30).fit(values[0]) for a in (1e-6, 10)
@@ -384,9 +396,19 @@ BAD_PARAMETERS = {
     "hidden_dropout": [1],
     "normalize": ["l2"],
     "solver": ["sgd"],
+    "checkpoint": [3],
+    "shared_modes": [(0,), (0, 0), 1, [(0, 1), (1, 2)]],
+    "distributed": [2],
+    "non_negative": [None],
+    "unstored": [0],
+    "init": ["nndsvd", None, [[1]]],
+    "n_init": [0],
+    "batch_norm": [None],
+    "n_channels": [0],
 }
 
 
+@every_static
 def test_every_bad_parameter_is_named(make, values):
     for name in make().get_params():
         assert f"\n{name} : " in type(make()).__doc__

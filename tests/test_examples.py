@@ -38,3 +38,21 @@ def test_recommending(monkeypatch, tmp_path):
 def test_architecture_study(monkeypatch, tmp_path):
     searches = run("architecture_study", monkeypatch, tmp_path)["searches"]
     assert searches["Rank and width"].best_params_["rank"] > 2
+
+
+def test_forecasting(monkeypatch, tmp_path):
+    result = run("forecasting", monkeypatch, tmp_path)
+    assert result["ours"] < 1.1 * result["baseline"]
+    assert result["covered"] > 0.8
+
+
+def test_choosing_the_rank(monkeypatch, tmp_path):
+    result = run("choosing_the_rank", monkeypatch, tmp_path)
+    assert result["search"].best_params_["rank"] == result["stable_rank"] == 4
+
+
+def test_from_csv(monkeypatch, tmp_path):
+    result = run("from_csv", monkeypatch, tmp_path)
+    assert result["errors"]["CP"] < 0.8 * result["errors"]["each user's mean"]
+    assert set(result["top"]["genres"]) == {"Children"}
+    assert result["same"]

@@ -50,7 +50,7 @@ def test_contributions_add_up_to_the_raw_score(values, loss, options):
 
 
 def test_cp_contributions_follow_the_factors(values):
-    model, test = CPDecomposer(rank=4, random_state=0).fit(values[0]), values[1]
+    model, test = CPDecomposer(rank=4, solver="adam", random_state=0).fit(values[0]), values[1]
     products = np.prod(
         [factor[i] for factor, i in zip(model.factors_, test.coords, strict=True)], 0
     )

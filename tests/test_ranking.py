@@ -11,6 +11,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import ndcg_score
 from sklearn.model_selection import GridSearchCV, KFold
 
+from conftest import every_static
 from sktensor_neural import CPDecomposer, NeATDecomposer, metrics
 from sktensor_neural.datasets import fetch_movielens
 from sktensor_neural.model_selection import to_table
@@ -49,6 +50,7 @@ def test_top_k_is_the_best_of_all_cells(name, values, monkeypatch):
         assert_allclose(top["score"], best[np.isfinite(best)], rtol=1e-12)
 
 
+@every_static
 def test_top_k_among_many_candidates(make, links):
     model = make(max_iter=5).fit(links[0])
     scores = model.decision_function([[7, paper, 3] for paper in range(1000)])

@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
+from conftest import STATIC
 from sktensor_neural import CPDecomposer, NeATDecomposer, NonfatTrajectory, TemporalDecomposer
 from sktensor_neural.model_selection import to_table
 
@@ -28,6 +29,11 @@ WAIVED = {
         estimator(rank=2, loss=loss, max_iter=20)
         for estimator in (NeATDecomposer, CPDecomposer)
         for loss in ("auto", "bernoulli", "gaussian", "poisson")
+    ]
+    + [
+        STATIC[name](rank=2, loss=loss, max_iter=8, batch_size=64)
+        for name in ("tucker", "ncf", "costco", "ntm")
+        for loss in ("bernoulli", "gaussian")
     ]
     + [
         estimator(rank=2, loss=loss, max_iter=6)

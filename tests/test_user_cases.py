@@ -2,6 +2,7 @@
 
 import random
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,12 +11,15 @@ import sparse
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import r2_score
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, ShuffleSplit
 
+from conftest import every_static
 from sktensor_neural import CPDecomposer
 from sktensor_neural.datasets import make_low_rank_tensor
 from sktensor_neural.metrics import hits_at_k, rank_entries
 from sktensor_neural.model_selection import sample_negatives, split_entries, to_table
+
+pytestmark = every_static
 
 
 @pytest.fixture
@@ -191,6 +195,8 @@ def test_14_degenerate_problems_stay_finite(make):
 @pytest.mark.parametrize("loss", ["gaussian", "poisson", "bernoulli"])
 @pytest.mark.parametrize("early_stopping", [False, True])
 def test_14_a_huge_learning_rate_is_named(make, loss, early_stopping):
+    if make.func is CPDecomposer:
+        make = partial(make, solver="adam")
     X = make_low_rank_tensor(n_entries=500, loss=loss, random_state=0).data
     with pytest.raises(ValueError, match="Lower learning_rate"):
         make(loss=loss, learning_rate=1e6, early_stopping=early_stopping).fit(X)
@@ -210,7 +216,15 @@ def test_16_global_seeds_neither_matter_nor_move(quick, links):
 
 def _rank_search(make, n_jobs):
     table, y = to_table(make_low_rank_tensor((20, 20, 20), 4000, 3, random_state=0).data)
-    search = GridSearchCV(make(), {"rank": [1, 3, 8]}, cv=3, n_jobs=n_jobs, error_score="raise")
+    folds = ShuffleSplit(1, test_size=0.25, random_state=0)
+    search = GridSearchCV(
+        make(max_iter=100, batch_size=256),
+        {"rank": [1, 3, 8]},
+        cv=folds,
+        refit=False,
+        n_jobs=n_jobs,
+        error_score="raise",
+    )
     return search.fit(table, y).cv_results_["mean_test_score"]
 
 

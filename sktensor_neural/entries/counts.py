@@ -6,7 +6,7 @@ import numpy as np
 
 from .queries import distinct_rows
 from .reading import Entries, as_container, is_tensor, read_entries
-from .targets import Targets, align, read_y, resolve
+from .targets import Targets, align, name_of, read_y, resolve
 
 
 def refuse_gaps(entries: Entries, sample_weight: Any) -> None:
@@ -17,8 +17,8 @@ def refuse_gaps(entries: Entries, sample_weight: Any) -> None:
         )
     if entries.values is not None and (missing := np.isnan(entries.values)).any():
         raise ValueError(
-            f"X stores NaN in its entry {np.argmax(missing)}, but with unstored='zero' no cell can be "
-            "missing. Store the zeros, and use unstored='missing'."
+            f"X stores NaN in its entry {np.argmax(missing)}, but with unstored='zero' no cell "
+            "can be missing. Store the zeros, and use unstored='missing'."
         )
 
 
@@ -38,10 +38,10 @@ def read_complete(X: Any, y: Any, sample_weight: Any, loss: str) -> tuple[Entrie
         elif len(examples) < len(cells):
             row = int(np.argmax(examples[cells] != np.arange(len(cells))))
             raise ValueError(
-                f"Rows {row} and {examples[cells[row]]} are the same cell, and unstored='zero' needs "
-                "one value per cell. Aggregate repeated rows first, as with groupby(...).sum()."
+                f"Rows {row} and {examples[cells[row]]} are the same cell, and unstored='zero' "
+                "needs one value per cell. Aggregate repeats first, as with groupby(...).sum()."
             )
     assert values is not None
     return entries, resolve(
-        values, "gaussian" if loss == "auto" else loss, "X" if is_tensor(X) else "y"
+        values, "gaussian" if loss == "auto" else loss, "X" if is_tensor(X) else name_of(y)
     )

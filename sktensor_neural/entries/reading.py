@@ -57,6 +57,8 @@ def as_container(X: Any) -> Any:
         return X
     if isinstance(X, torch.Tensor):
         return _from_torch(X)
+    if type(X).__module__.startswith("pyttb."):
+        return _from_pyttb(X)
     if hasattr(X, "columns") and hasattr(X, "to_pandas"):  # polars, pyarrow
         return X.to_pandas()
     if isinstance(X, list | tuple):
@@ -68,6 +70,14 @@ def as_container(X: Any) -> Any:
 def _from_torch(X: torch.Tensor) -> Array:
     X = X.detach().cpu()
     return (X.float() if X.dtype == torch.bfloat16 else X).numpy()
+
+
+def _from_pyttb(X: Any) -> Any:
+    if not hasattr(X, "subs"):
+        return sparse.COO.from_numpy(X.double(), fill_value=np.nan)
+    coords = X.subs.reshape(-1, len(X.shape)).T.astype(np.intp)
+    order = np.lexsort(coords[::-1])
+    return make_coo(coords[:, order], X.vals.ravel()[order], tuple(map(int, X.shape)))
 
 
 def _is_sparse(X: Any) -> bool:

@@ -29,11 +29,15 @@ def _links(loss: str) -> Targets:
     )
 
 
+def name_of(y: Any) -> str:
+    """Return what messages call ``y``."""
+    name = getattr(y, "name", None)
+    return "y" if name is None or name == "" else f"y (column {name!r})"
+
+
 def read_y(y: Any) -> Array:
     """Return ``y`` as a 1-D array with nothing missing or infinite."""
-    name = getattr(y, "name", None)
-    title = "y" if name is None else f"y (column {name!r})"
-    values = np.asarray(y)
+    title, values = name_of(y), np.asarray(y)
     if values.dtype.kind == "c":
         raise ValueError("Complex data not supported: y must hold real values.")
     if values.ndim != 1:
@@ -71,7 +75,8 @@ def as_numbers(values: Array, source: str, loss: str) -> Array:
 
 def are_counts(values: Array) -> bool:
     """Say whether all values are positive whole numbers, as in an event log."""
-    return bool(((values >= 1) & (values == np.floor(values.astype(np.float64)))).all())
+    are_whole = values.dtype.kind != "f" or (values == np.floor(values)).all()
+    return bool(are_whole and (values >= 1).all())
 
 
 def as_binary(values: Array, classes: Array, source: str) -> Array:
@@ -223,7 +228,7 @@ def read_training(
         entries, values, weights = align(read_entries(X, time_mode), None, sample_weight)
         assert values is not None
         return entries, _tensor_targets(values, loss), weights
-    weights = _read_weights(sample_weight)
+    weights, source = _read_weights(sample_weight), name_of(y)
     if y is None:
         if loss not in _LINK_LOSSES:
             raise ValueError(
@@ -235,4 +240,4 @@ def read_training(
         if loss == "bernoulli" and len(y):
             _labels(y[weights > 0] if weights is not None and len(weights) == len(y) else y, "y")
     entries, values, weights = align(read_entries(X, time_mode), y, weights)
-    return entries, _links(loss) if values is None else resolve(values, loss, "y"), weights
+    return entries, _links(loss) if values is None else resolve(values, loss, source), weights

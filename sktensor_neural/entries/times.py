@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .columns import NUMBERS, Column, kind_of, read_column, refuse_missing
+from .columns import NUMBERS, Column, as_index, kind_of, read_column, refuse_missing
 
 _DATED = ("dates", "dates with a time zone", "durations")
 
@@ -17,7 +17,7 @@ def read_times(title: str, values: Any) -> Column:
     if values.dtype.kind in "mM":
         times = pd.Index(values)
         if not isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex):  # an Arrow type
-            times = pd.Index(values.tolist())
+            times = as_index(np.array(values.tolist(), object))
     else:
         column = read_column(title, values, whole=False)
         times = column.ids if column.codes is None else column.ids.take(column.codes)

@@ -64,13 +64,13 @@ class BaseDecomposer(Decomposer):
     def _prepare(
         self, encoder: Encoder, loss: str, on_links: bool, n: int, team: Team, continuing: str = ""
     ) -> tuple[Interaction, Settings]:
-        """Return the interaction and the settings. ``continuing`` names what needs them unchanged."""
+        """Return the interaction and the settings. ``continuing`` names what relies on them."""
         options = self._interaction_options(encoder.order, on_links)
         interaction = self._interaction_class(encoder.order, **options)
         if continuing and interaction.structure() != self._fitted.model.interaction.structure():
             raise ValueError(
-                f"{continuing} needs the same rank, layer sizes and constraints as the previous fit. "
-                "To change them, call fit with warm_start=False."
+                f"{continuing} needs the same rank, layer sizes and constraints as the previous "
+                "fit. To change them, call fit with warm_start=False."
             )
         size = batch_size_for(self.batch_size, n * (1 + self.n_negatives * on_links))
         speed = _KERNEL_SPEED if interaction.fused(training=True) else 1

@@ -128,8 +128,8 @@ class CPDecomposer(ContributionsMixin, BaseDecomposer):
         was_complete = self.__sklearn_is_fitted__() and self._fitted.model.unstored_zero
         if self.unstored == "zero" or was_complete:
             raise ValueError(
-                "partial_fit does not go with unstored='zero': a piece does not say which cells are "
-                "zeros. Use fold_in for new slices, or fit with warm_start=True."
+                "partial_fit does not go with unstored='zero': a piece does not say which cells "
+                "are zeros. Use fold_in for new slices, or fit with warm_start=True."
             )
 
     def _interaction_options(self, order: int, on_links: bool) -> dict[str, Any]:

@@ -135,12 +135,17 @@ class Decomposer(
         sources = self._warm_sources(encoder, entries, targets) if self.warm_start else None
         del entries  # may hold copies of X's columns
         model, history = self._train(encoder, targets, rows, weights, sources)
+        return self._adopt(encoder, model, targets, history, unit)
 
+    def _adopt(
+        self, encoder: Encoder, model: Any, targets: Targets, history: History, unit: float
+    ) -> Self:
+        """Become fitted. ``unit`` is the sample weight that counts as 1."""
         for name in ("classes_", "feature_names_in_"):
             self.__dict__.pop(name, None)
         self._fitted = Fitted(encoder, model)
         self._weight_unit, self._early = unit, None
-        vars(self).update(history.learned)
+        self.__dict__.update(history.learned)
         self.loss_ = targets.loss
         self.n_iter_ = len(history.losses)
         self.loss_curve_ = history.losses
@@ -163,7 +168,9 @@ class Decomposer(
         )
         same_modes &= old.encoder.sharing == encoder.sharing
         if not (
-            same_modes and targets.loss == self.loss_ and np.array_equal(*map(np.asarray, labels))
+            same_modes
+            and targets.loss == self.loss_
+            and np.array_equal(np.asarray(labels[0]), np.asarray(labels[1]))
         ):
             raise ValueError(
                 "warm_start=True needs the same loss, classes and modes as the previous fit. Set "
@@ -229,6 +236,7 @@ class Decomposer(
         float
         """
         entries, classes = self._read(X), getattr(self, "classes_", None)
+        self._check_learnable(entries, sample_weight)
         return scoring.score(
             self._fitted, classes, entries, y, sample_weight, self._strict, self._slice_scorer
         )
@@ -370,6 +378,7 @@ class Decomposer(
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
         if fitted := state.get("_fitted"):
+            state["_early"] = None  # training entries never leave the process
             state["_fitted"] = {
                 "encoder": fitted.encoder.to_state(),
                 "model": fitted.model.to_state(),
@@ -385,7 +394,7 @@ class Decomposer(
                 f"reads formats up to {FORMAT_VERSION}. Upgrade it."
             )
         fitted = state.pop("_fitted", None)
-        vars(self).update(state)
+        self.__dict__.update(state)
         if fitted:
             self._fitted = Fitted(
                 Encoder.from_state(fitted["encoder"]),

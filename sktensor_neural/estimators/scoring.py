@@ -1,18 +1,22 @@
 """What ``score`` measures: held-out entries of fitted entities, or of folded-in slices."""
 
+import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import d2_tweedie_score, r2_score, roc_auc_score
 
-from ..entries.columns import Array
+from ..entries.columns import Array, Column
 from ..entries.encoding import UNSEEN, Rows, with_cold_rows
 from ..entries.reading import Entries
-from ..entries.targets import align, are_counts, as_binary, as_numbers, read_y
+from ..entries.targets import align, are_counts, as_binary, as_numbers, name_of, read_y
+from ..training.als.complete import explained
 from ..training.batches import Observations
+from ..training.fold_in import fold_in
 from ..training.links import LinkSet, NonLinkSampler, even_odds, hash_cells
 from ..training.model import Model
 from .fitted import Fitted, or_cold, warn_if_mostly_unseen
@@ -28,10 +32,10 @@ SliceScorer = Callable[[Observations, int], Callable[[Rows], Array]]
 
 
 def observed_values(
-    model: Model, classes: Array | None, entries: Entries, values: Array | None
+    model: Model, classes: Array | None, entries: Entries, values: Array | None, name: str = "y"
 ) -> Array | None:
     """Convert held-out values as the fitted loss reads them. Links give None."""
-    source = "y" if entries.shape is None else "X"
+    source = name if entries.shape is None else "X"
     if model.likelihood.name == "softmax":
         classes = np.array([0, 1])
     if classes is None:
@@ -170,6 +174,23 @@ def _score_slices(
     return _metric(model, scores(rows), values, weights, are_links)
 
 
+def _score_cells(
+    fitted: Fitted, entries: Entries, rows: Rows, values: Array, new_slices: bool
+) -> float:
+    """Score every cell of a tensor, the unstored ones as zeros. New slices are folded in whole."""
+    assert entries.shape is not None
+    model, data = fitted.model, fitted.model.observe(rows, values, None)
+    whole = (Column("", pd.RangeIndex(size)) for size in entries.shape)
+    pools: list[Array] = [fitted.lookup(mode, ids, strict=False) for mode, ids in enumerate(whole)]
+    pools = [pool[pool != UNSEEN] for pool in pools]
+    if new_slices:
+        data = number_slices(data)[1]
+        table = np.concatenate([model.table, fold_in(model, fitted.encoder.pools, {0: data})[1]])
+        data.rows[:, 0] += len(model.table)
+        pools[0], model = np.arange(len(model.table), len(table)), replace(model, table=table)
+    return explained(model, pools, data, math.prod(entries.shape))
+
+
 def score(
     fitted: Fitted,
     classes: Array | None,
@@ -180,9 +201,9 @@ def score(
     fold: SliceScorer,
 ) -> float:
     """Return ROC AUC, R² or D² on a tensor or a table."""
-    y = None if y is None or entries.shape else read_y(y)
+    source, y = name_of(y), None if y is None or entries.shape else read_y(y)
     entries, values, weights = align(entries, y, sample_weight)
-    values = observed_values(fitted.model, classes, entries, values)
+    values = observed_values(fitted.model, classes, entries, values, source)
     if values is None and fitted.model.known is None:
         raise ValueError(_NO_VALUES)
     new_slices = fitted.has_other_slices(entries)
@@ -204,6 +225,8 @@ def score(
             )
     rows = fitted.encode(entries, strict, first_mode=int(new_slices))
     warn_if_mostly_unseen(entries, rows, least=1)
+    if fitted.model.unstored_zero and entries.shape and values is not None:
+        return _score_cells(fitted, entries, or_cold(rows), values, new_slices)
     if new_slices:
         return _score_slices(fitted, entries, rows, values, weights, fold)
     return _score_entries(fitted, entries, rows, values, weights)

@@ -18,7 +18,7 @@ from ..models.temporal.network import Choice, Network
 from ..models.temporal.parts import Layout
 from ..training.batches import Observations
 from ..training.settings import History
-from ..training.temporal.fitting import WarmStart, train_temporal
+from ..training.temporal.fitting import WarmStart, check_memory, train_temporal
 from ..training.temporal.further import train_further, with_new_rows
 from ..training.temporal.model import TemporalModel, layout_of
 from .fitted import per_fit
@@ -93,6 +93,7 @@ class BaseTemporal(UncertaintyMixin):
             for (_, options), (_, old) in zip(choices, warm.network.choices, strict=True):
                 options.update({name: old[name] for name in old.keys() & {"n_points"}})
         settings = self._settings(encoder, work=0)
+        check_memory(layout, len(rows))
         network = Network(layout, *choices)
         return train_temporal(
             network, targets, rows, weights, encoder.pools, encoder.time_mode, settings, warm

@@ -10,7 +10,7 @@ import numpy as np
 from ..entries.columns import Array
 from ..entries.encoding import UNSEEN, Encoder
 from ..entries.reading import Entries
-from ..entries.targets import Targets, align, read_y, weight_unit
+from ..entries.targets import Targets, align, name_of, read_y, weight_unit
 from ..training.batches import Observations
 from ..training.early import EarlyEntries
 from ..training.settings import History
@@ -59,11 +59,11 @@ class UpdatingMixin(FittedMixin):
         """Return further entries, their values as the fitted loss reads them, and their weights."""
         entries, model = self._read(X), self._fitted.model
         self._check_learnable(entries, sample_weight)
-        y = None if y is None or entries.shape else read_y(y)
+        source, y = name_of(y), None if y is None or entries.shape else read_y(y)
         entries, values, weights = align(entries, y, sample_weight)
         if values is None and not (model.links or model.unstored_zero):
             raise ValueError("The model was fitted on values, so a table needs y, but y is None.")
-        values = observed_values(model, getattr(self, "classes_", None), entries, values)
+        values = observed_values(model, getattr(self, "classes_", None), entries, values, source)
         if model.links and values is not None and not values.all():
             raise ValueError(
                 f"The model was fitted on links, but {'y' if y is not None else 'X'} holds zeros. "
@@ -129,7 +129,8 @@ class UpdatingMixin(FittedMixin):
         already, so earlier entries need not be passed again.
 
         The first call is `fit`. A model that starts this way keeps its entries, and is fitted anew
-        each time they have doubled, until a fit has had more than 32,768.
+        each time they have doubled, until a fit has had more than 32,768. A saved or copied model
+        does not keep them, and goes on as an older one does.
 
         Parameters
         ----------

@@ -27,7 +27,8 @@ class NTM(Interaction):
         self.layers, self._sizes = [], [rank, hidden_layer_sizes[-1] ** order]
         for depth, (inputs, outputs) in enumerate(pairwise((rank, *hidden_layer_sizes))):
             biases = self.add(f"biases_{depth}", outputs**order, 1, spread=0.05, step=0.1)
-            spread = inputs**-0.5 * (1 if depth else 1.5)
+            # A product of many projections has heavy tails, unless they start small.
+            spread = inputs**-0.5 * (1 if depth else min(1.5, 4.5 / order))
             maps = self.add(f"maps_{depth}", order, outputs, inputs, spread=spread, step=spread / 2)
             self.layers.append((maps, biases))
         signs = np.random.default_rng(0).choice([-1, 1], self._sizes[1])

@@ -83,6 +83,21 @@ class Tucker(Interaction):
         first, *inner, last = self.shown
         return np.moveaxis(weights[: self.core.numel()].reshape(*inner, first, last), -2, 0)
 
+    def affine_core(self, weights: NDArray[Any]) -> NDArray[Any]:
+        """Return the core for rows that end in a 1, with any batch normalisation folded in."""
+        core, rest = np.pad(self.core_of(weights), (0, 1)), weights[self.core.numel() :]
+        sides = np.split(rest, [4 * self.shown[0]]) if self.norms else []
+        for side, part in enumerate(sides):
+            mean, variance, gain, shift = part.reshape(4, -1)
+            gain = gain / np.sqrt(variance + _EPSILON)
+            if side:
+                core[..., :-1] *= gain
+                core[(-1,) * (self.order - 1)][:-1] += shift - mean * gain
+            else:
+                core[-1] = np.tensordot(shift - mean * gain, core[:-1], 1)
+                core[:-1] *= gain.reshape(-1, *[1] * (self.order - 1))
+        return core
+
     def split(self, weights: NDArray[Any], mode: int) -> Split:
         module = copy.deepcopy(self).double().requires_grad_(False)
         bind(module, torch.from_numpy(np.append(0, weights).astype(np.float64)))

@@ -129,13 +129,13 @@ class Batches:
 
         counts, self.pools = np.zeros(n_rows), [np.empty(0, np.intp)] * data.rows.shape[1]
         for modes in self.sharing:
-            count = team.sum(sum(tally(data.rows[:, mode], n_rows) for mode in modes))
+            count = team.sum(tally(data.rows, n_rows, None, modes))
             counts += count
             for mode in modes:
                 self.pools[mode] = np.flatnonzero(count)
         self.evidence, self.weight = counts.copy(), float(sum(shares))
         if data.weights is not None:
-            self.evidence = team.sum(sum(tally(c, n_rows, data.weights) for c in data.rows.T))
+            self.evidence = team.sum(tally(data.rows, n_rows, data.weights))
             self.weight = float(self.evidence.sum()) / len(self.pools)
 
         self.sampler = None

@@ -23,6 +23,7 @@ _GRAIN = 2048
 # The floats in one activation of a torch module: what stays in a CPU's cache, or keeps a GPU busy.
 _CPU_FLOATS, _GPU_FLOATS = 1 << 17, 1 << 24
 _LEAST_CHUNK = 64
+_GRID = 2.0**-33  # torch rounds an entry by its place in the batch, in far smaller steps than these
 
 
 class Decoder(Protocol):
@@ -132,7 +133,7 @@ class EagerDecoder:
         out = np.empty(len(rows))
         for chunk, z in self._gathered(table, rows):
             scores, jacobian = self._differentiate(z, dz is not None)
-            out[chunk] = scores.cpu().numpy()
+            out[chunk] = np.rint(scores.cpu().numpy() / _GRID) * _GRID
             if dz is not None:
                 dz[chunk] = jacobian.cpu().numpy()
         return out

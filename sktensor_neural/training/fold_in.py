@@ -110,7 +110,7 @@ class _Entries(NamedTuple):
         weights = [
             np.ones(len(p.rows), np.float32) if p.weights is None else p.weights for p in parts
         ]
-        arrays = ([p.rows for p in parts], [p.targets for p in parts], weights)
+        arrays: Any = ([p.rows for p in parts], [p.targets for p in parts], weights)
         roles = np.repeat(list(by_role), [len(part.rows) for part in parts])
         merged = cls(Observations(*map(np.concatenate, arrays)), roles)
         return merged.take(np.argsort(merged.slices, kind="stable")) if len(parts) > 1 else merged

@@ -66,7 +66,7 @@ class _Links(Links):
 class _Trainer(Trainer):
     """Trains rows of the modes ``modes`` that have ``evidence``, out of ``weight`` in all."""
 
-    def resume(self, batches: Batches, modes: Array, evidence: Array, weight: float) -> None:
+    def begin(self, batches: Batches, modes: Array, evidence: Array, weight: float) -> None:
         """Train on these entries, from where the parameters stand."""
         self._start, self._modes = self.snapshot(), modes
         self._old_evidence, self._old_weight = evidence, weight
@@ -192,7 +192,7 @@ def train_further(
         ramp=1,
         epochs=model.epochs,
     )
-    trainer.resume(batches, modes, model.evidence[rows], model.weight)
+    trainer.begin(batches, modes, model.evidence[rows], model.weight)
     start = trainer.snapshot()
     _fold_in_new_rows(model, pools, data, start.table, places)
     # New rows that mostly meet each other need noise to tell them apart.

@@ -14,7 +14,8 @@ from ..kernels.cpu import sampling
 from ..kernels.cpu.launch import count_parts
 from .team import Team
 
-Cells, Keys = NDArray[np.int32], NDArray[np.uint32]
+Cells = NDArray[np.int32]
+Keys = NDArray[np.uint32]
 
 # Links per thread below which starting one costs more than it saves.
 _GRAIN = 4096
@@ -96,12 +97,16 @@ class LinkSet:
         return found
 
 
-def tally(column: NDArray[Any], n_rows: int, weights: NDArray[Any] | None = None) -> NDArray[Any]:
-    """Return how often, or with what weight, each row is in a column, without a wide copy of it."""
-    total, stride = np.zeros(n_rows), max(1 << 20, 4 * n_rows)
-    for start in range(0, len(column), stride):
+def tally(
+    cells: Cells, n_rows: int, weights: NDArray[Any] | None = None, modes: Any = None
+) -> NDArray[Any]:
+    """Return how often, or with what weight, each row is in some modes, or in all."""
+    total, stride = np.zeros(n_rows), max(1 << 20, 4 * n_rows)  # bincount makes a wide copy
+    for start in range(0, len(cells), stride):
         chunk = slice(start, start + stride)
-        total += np.bincount(column[chunk], None if weights is None else weights[chunk], n_rows)
+        for mode in modes or range(cells.shape[1]):
+            own = None if weights is None else weights[chunk]
+            total += np.bincount(cells[chunk, mode], own, n_rows)
     return total
 
 
@@ -226,7 +231,7 @@ class Links:
         mean_counts = tuple(roles[mode] * n / len(pool) for mode, pool in enumerate(pools))
         if (negative_modes is None or compete) and has_biases:
             copies = np.full(len(offsets), _BASE_COPIES, np.int32)
-            counts = team.sum(sum(tally(column, len(offsets)) for column in rows.T))
+            counts = team.sum(tally(rows, len(offsets)))
             for mode, pool in enumerate(pools):
                 copies[pool] = _copies(counts[pool], mean_counts[mode])
                 offsets[pool] = np.log(copies[pool] / copies[pool].mean())

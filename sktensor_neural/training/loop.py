@@ -102,8 +102,8 @@ def run(
         fit.search.go_back(trainer)
         fit.history.was_interrupted = True
         warnings.warn(
-            f"Training was interrupted after {len(fit.history.losses)} epochs. The model is usable, "
-            "but unfinished.",
+            f"Training was interrupted after {len(fit.history.losses)} epochs. The model is "
+            "usable, but unfinished.",
             stacklevel=2,
         )
     return fit.history, fit.search.share

@@ -110,6 +110,8 @@ class Model:
 
     def observe(self, rows: Array, values: Array | None, weights: Array | None) -> Observations:
         """Pair rows with values, in standard units."""
+        if values is None and self.unstored_zero:  # each row is an event to count
+            values = np.ones(len(rows))
         return Observations.of(self.likelihood, rows, values, weights)
 
     def candidate_scorer(self, mode: int, candidates: Array) -> Callable[[Array], Array]:

@@ -30,7 +30,10 @@ class Trainee(Protocol):
 
     likelihood: Likelihood
     batches: Batches
-    has_converged: bool  # whether further epochs on these entries would change nothing
+
+    @property
+    def has_converged(self) -> bool:
+        """Whether further epochs on these entries would change nothing."""
 
     def use(self, batches: Batches) -> None:
         """Train on these entries from now on."""

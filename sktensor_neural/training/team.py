@@ -56,8 +56,8 @@ def agree(
     )
     if len(set(kinds)) > 1:
         raise ValueError(
-            f"The processes' shares are not alike: {' / '.join(sorted(set(kinds)))}. Name the loss, "
-            "and deal out the entries at random."
+            f"The processes' shares are not alike: {' / '.join(sorted(set(kinds)))}. Name the "
+            "loss, and deal out the entries at random."
         )
     if len(set(units)) == 1 and (team.size == 1 or all(even)):
         return weights, unit

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import xlogy
 
 from ...kernels.cpu import als
 from ...kernels.cpu.simd import aligned_zeros, padded
@@ -122,6 +123,19 @@ def _weighted_summary(model: Model, pools: Sequence[Array], is_poisson: bool) ->
 def squared_norm(model: Model, pools: Sequence[Array]) -> float:
     """Return the sum over all cells of the squared standard score."""
     return float(_weighted_summary(model, pools, is_poisson=False).sum())
+
+
+def explained(model: Model, pools: Sequence[Array], data: Observations, n_cells: int) -> float:
+    """Return R² or D² over ``n_cells`` cells, which are 0 but for ``data``."""
+    y, scores = data.targets.astype(np.float64), model.scores(data.rows)
+    is_poisson = model.likelihood.name == "rate"
+    whole = _weighted_summary(model, pools, is_poisson).sum()
+    if is_poisson:
+        loss = whole + (model.likelihood.half_deviance(scores, y) - scores).sum()
+        null = xlogy(y, y * (n_cells / (y.sum() or 1))).sum()
+    else:
+        loss, null = whole + y @ (y - 2 * scores), y @ y - y.sum() ** 2 / n_cells
+    return float(1 - loss / null) if null > 0 else 0.0
 
 
 def fold_in_complete(

@@ -1,6 +1,6 @@
 """Choose among some starts of ALS, and with that whether to have biases, on a sample.
 
-At exactly the true rank, one fit in ten ends in a local minimum. So starts run their heat with a few
+At exactly the true rank, one fit in twenty ends in a local minimum. So a start's heat has a few
 spare components, and then lose the lightest. The best with biases and the best without go on.
 """
 
@@ -21,7 +21,9 @@ _BIAS_GAIN = 0.98  # biases must bring the expected loss down to this share
 def _log_loss_after(sweeps: int, entrant: ObservedSweeper) -> float:
     for _ in range(sweeps):
         entrant.run_epoch()
-    handicap = _BIAS_GAIN if entrant.has_biases else 1
+    # Components can mimic biases, but only by large terms that cancel, which nobody could read.
+    energy = entrant.squares[:, : entrant.rank].prod(axis=0).sum() / (1 + entrant.intercept**2)
+    handicap = _BIAS_GAIN if entrant.has_biases else _BIAS_GAIN ** (3 * (energy > 2))
     return float(np.log((entrant.expected_loss() + LEAST_DISPERSION) / handicap))
 
 
@@ -34,7 +36,7 @@ def race(entrants: list[ObservedSweeper], interaction: CP, batches: Batches) -> 
         data.rows
     ):
         data = data.take(permutation(batches.seed, len(data.rows), 0, n))
-    evidence = np.sum([tally(column, len(first.table), data.weights) for column in data.rows.T], 0)
+    evidence = tally(data.rows, len(first.table), data.weights)
     sample = (first.group(data), evidence, float(evidence.sum()) / len(first.spans))
     for entrant in entrants:
         entrant.adopt(*sample)
@@ -46,7 +48,8 @@ def race(entrants: list[ObservedSweeper], interaction: CP, batches: Batches) -> 
             finalists.append(min(heat, key=lambda e: _log_loss_after(_HEAT, e)).cut(interaction))
     gap = np.inf
     for _ in range(_MOST_LAPS * (len(finalists) - 1)):
-        before, gap = gap, np.subtract(*(_log_loss_after(_LAP, e) for e in finalists))
+        without, with_biases = (_log_loss_after(_LAP, finalist) for finalist in finalists)
+        before, gap = gap, without - with_biases
         if abs(gap) > _LAPS_TO_CATCH_UP * abs(gap - before):
             break
     return finalists[0 if gap <= 0 else -1]

@@ -35,7 +35,9 @@ class Fibres(NamedTuple):
     def of(cls, data: Observations, mode: int, span: slice) -> Self:
         """Group entries by ``mode``, whose rows are ``span``."""
         (n, order), first = data.rows.shape, int(span.start)
-        starts = np.append(0, tally(data.rows[:, mode], span.stop)[span].astype(np.int64).cumsum())
+        starts = np.append(
+            0, tally(data.rows, span.stop, None, [mode])[span].astype(np.int64).cumsum()
+        )
         others, places = np.empty((n, order - 1), np.int32), np.empty(n, np.int64)
         als.group_by_row(data.rows, mode, first, starts.copy(), others, places)
         weights = np.empty(0, np.float32) if data.weights is None else data.weights[places]

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from ...checks import is_auto
 from ...entries.clock import to_times
 from ...entries.targets import Targets
+from ...memory import require_memory
 from ...models.likelihoods import LIKELIHOODS, Likelihood
 from ...models.temporal.fourier import FourierTrajectories
 from ...models.temporal.network import Network
-from ...models.temporal.parts import Cells, fill
+from ...models.temporal.parts import Cells, Layout, fill
 from ..additive import Additive, fit_additive
 from ..batches import Batches, Observations
 from ..links import LinkSet
@@ -36,6 +37,7 @@ _LARGEST_BATCH = 16384  # whose activations stay in cache
 _LEAST_NOISE = {"gaussian": 1e-6, "poisson": 1.0}
 _STARTING_NOISE = 0.3  # of the additive model's. More prunes trajectories early, and less overfits.
 _SAMPLED_ENTRIES = 2048
+_BYTES_PER_KNOT = 48  # a chain's state, its sums, its velocity and a snapshot
 
 
 class WarmStart(NamedTuple):
@@ -43,6 +45,16 @@ class WarmStart(NamedTuple):
 
     network: Network
     sources: Array
+
+
+def check_memory(layout: Layout, n_entries: int) -> None:
+    """Refuse a fit too large to hold. A chain has up to a knot per entry, or else a dozen."""
+    order, knots = len(layout.pools), len(layout.pools) * n_entries + 12 * len(layout.row_modes)
+    require_memory(
+        _BYTES_PER_KNOT * knots * layout.rank + 64 * (order * layout.rank) ** 2 + 120 * n_entries,
+        f"Fitting trajectories of rank {layout.rank:,} to {n_entries:,} entries",
+        "Lower rank, or aggregate the entries in time.",
+    )
 
 
 def _batch_size(network: Network, n_entries: int, settings: Settings) -> int:
