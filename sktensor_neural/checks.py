@@ -29,7 +29,7 @@ def check_integer(name: str, value: Any, least: int, auto: bool = False) -> None
 
 def as_list(value: Any) -> list[Any]:
     """Return a parameter that is one value or several, as a list."""
-    is_many = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0)
+    is_many = isinstance(value, list | tuple | range) or bool(getattr(value, "ndim", None))
     return list(value) if is_many else [value]
 
 

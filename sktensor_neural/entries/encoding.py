@@ -267,7 +267,8 @@ class Encoder:
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Undo `to_state`."""
         maps = tuple((Clock if "times" in m else IdMap).from_state(m) for m in state["maps"])
-        return cls(**state | {"maps": maps})
+        fields: dict[str, Any] = state | {"maps": maps}
+        return cls(**fields)
 
 
 def find_modes(

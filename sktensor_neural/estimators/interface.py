@@ -26,6 +26,7 @@ from .ranking import RankingMixin
 from .updating import UpdatingMixin
 
 FORMAT_VERSION = 1
+_CHUNK = 2048  # rows whose embeddings stay in cache
 
 
 def _entity_modes(encoder: Encoder) -> list[int]:
@@ -265,8 +266,7 @@ class Decomposer(
                 f"model_selection.{cure}, or look up fitted rows with embeddings(mode, ids)."
             )
         if entries.shape is None:
-            rows = or_cold(fitted.encode(entries, self._strict))
-            return np.hstack([self._embed_entries(k, rows) for k in _entity_modes(fitted.encoder)])
+            return self._embed_table(or_cold(fitted.encode(entries, self._strict)))
         self._entity_mode(0)
         values = scoring.observed_values(
             model, getattr(self, "classes_", None), entries, entries.values
@@ -279,6 +279,14 @@ class Decomposer(
         if len(slices):
             result[slices] = self._embed_slices(data, len(slices))
         return result
+
+    def _embed_table(self, rows: Rows) -> Array:
+        modes = _entity_modes(self._fitted.encoder)
+        out = np.empty((len(rows), sum(map(self._width, modes))))
+        for start in range(0, len(rows), _CHUNK):
+            parts = [self._embed_entries(k, rows[start : start + _CHUNK]) for k in modes]
+            np.concatenate(parts, axis=1, out=out[start : start + _CHUNK])
+        return out
 
     def embeddings(self, mode: int | str, ids: Any = None) -> Array:
         """Return fitted rows.

@@ -24,7 +24,7 @@ from .fitted import Fitted, or_cold, warn_if_mostly_unseen
 # The rule for non-links is fixed, so that scores compare: every mode is redrawn uniformly, and
 # each link gets enough non-links, up to ten, to make about this many.
 _NON_LINKS, _SEED = 10_000, 0
-_SHUFFLES, _SHUFFLED_ENTRIES = 20, 20_000
+_SHUFFLES, _SHUFFLED_ENTRIES = 20, 4000
 _NO_VALUES = "Scoring a table needs its values, but y is None."
 
 # From entries of the slices 0 to n - 1, and n, to what scores rows that have them past the table.

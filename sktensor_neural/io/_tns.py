@@ -75,7 +75,7 @@ def read_tns(path: FilePath, shape: Sequence[int] | None = None) -> Any:
         (indices < 1, "has an index below 1, but the format counts from 1"),
         (indices > (shape or MAX_MODE_SIZE), f"has an index past {shape or MAX_MODE_SIZE}"),
     ):
-        _refuse(path, numbers, bad.any(axis=1), problem)
+        _refuse(path, numbers, np.asarray(bad.any(axis=1)), problem)
     coords = indices.T.astype(np.intp) - 1
     order = np.lexsort(coords[::-1])
     coords, repeats = coords.take(order, axis=1), np.zeros(len(order), bool)

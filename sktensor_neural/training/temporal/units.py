@@ -81,9 +81,8 @@ class Units:
     @classmethod
     def uniform(cls, layout: Layout, offset: float = 0.0, scale: float = 1.0) -> Self:
         """Return the same units for every entry."""
-        return cls(
-            (0,), False, *(np.full(len(layout.row_modes), value) for value in (offset, scale))
-        )
+        n_rows = len(layout.row_modes)
+        return cls((0,), False, np.full(n_rows, offset), np.full(n_rows, scale))
 
     @classmethod
     def fit(cls, layout: Layout, ids: Array, values: Array, weights: Array | None) -> Self:
