@@ -52,11 +52,11 @@ def split_entries(X: Any, test_size: float = 0.1, *, random_state: Any = None) -
     ((4, 5, 6), 90, 30)
     """
     seed = draw_seed(random_state)
-    container = as_container(X)
-    entries = read_entries(container).observed()
-    if entries.shape is None or entries.values is None:
+    if not is_tensor(container := as_container(X)):
         train, test = train_test_split(X, test_size=test_size, random_state=seed)
         return train, test
+    entries = read_entries(container).observed()
+    assert entries.shape is not None and entries.values is not None
     held_out = np.zeros(len(entries), bool)
     places = np.arange(len(entries))
     held_out[train_test_split(places, test_size=test_size, random_state=seed)[1]] = True

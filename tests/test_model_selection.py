@@ -113,3 +113,10 @@ def test_the_sampler_follows_its_chances_and_its_counters():
 def test_the_hash_that_saved_models_hold_is_splitmix64():
     # The first output of SplitMix64 from the seed 0, with the lowest bit set.
     assert hash_cells(np.array([[0]])).tolist() == [0xE220A8397B1DCDAF]
+
+
+def test_a_table_is_split_whole_with_its_values():
+    table = pd.DataFrame({"user": list("abcd"), "item": [1, 2, 1, 2], "stars": [0.5, 1, None, 4.5]})
+    train, test = split_entries(table, 1, random_state=0)
+    assert len(test) == 1
+    pd.testing.assert_frame_equal(pd.concat([train, test]).sort_index(), table)
