@@ -23,7 +23,7 @@ from sktensor_neural.training import gpu_batches, model
 from sktensor_neural.training.batches import Batch, Batches, Observations
 from sktensor_neural.training.candidates import candidate_scorer
 from sktensor_neural.training.decoders import EagerDecoder, TritonDecoder, make_decoder
-from sktensor_neural.training.devices import HOST, Device
+from sktensor_neural.training.devices import HOST, Device, gpu
 from sktensor_neural.training.engines import TorchEngine
 from sktensor_neural.training.gpu_engines import FusedGpuEngine, GpuEngine
 from sktensor_neural.training.links import Links, LinkSet
@@ -100,6 +100,13 @@ def test_steps_match_torch(module):
 @pytest.mark.parametrize(("loss", "group"), [("gaussian", 1), ("poisson", 1), ("softmax", 3)])
 def test_other_losses_and_anchored_rows(loss, group):
     assert_steps_match(CP(2, 3), LIKELIHOODS[loss](group=group), True, size=201, steps=2)
+
+
+@pytest.mark.parametrize("module", [CP(2, 30), NeAT(2, 32, [2], 0.2, 0.0, False)])
+def test_a_chunk_of_several_tiles_and_a_row_in_many_blocks(module, monkeypatch):
+    monkeypatch.setattr(gpu().fused, "_MOST_CHUNKS", 7)
+    monkeypatch.setattr(gpu().rows, "_PLACES", 16)
+    assert_steps_match(module, LIKELIHOODS["gaussian"](), size=1101, steps=1)
 
 
 def test_row_kernels_serve_a_model_without_a_kernel():

@@ -162,7 +162,10 @@ class TorchEngine:
             dz, *parts = _differentiate(losses, [z, *self._leaves], batch.weights)
         padding = dense.new_zeros(len(dense) - len(self.layout))
         gradient = torch.cat([*(part.flatten() for part in parts), padding])
-        return (losses.detach().double() * batch.weights).sum(), dz.contiguous(), gradient[None]
+        return self._weigh(losses.detach(), batch.weights), dz.contiguous(), gradient[None]
+
+    def _weigh(self, losses: Tensor, weights: Tensor) -> Any:
+        return (losses.double() * weights).sum()
 
     def _update(self, rows: Any, weights: Any, dz: Any, gradients: Any) -> None:
         s, distinct = self.state, eager.sum_by_row(rows, weights, dz)

@@ -84,14 +84,19 @@ def _sum_blocks(
     tl.store(gradients + at, sums, is_first[:, None])
 
 
+def sort_places(rows: Tensor, weights: Tensor, distinct: Tensor) -> None:
+    """Write some batches' sorted rows and their places to ``distinct``, ``(..., 2, places)``.
+
+    Entries of weight 0 touch no row. Sorting many batches at once costs little more than one.
+    """
+    masked = rows.where(weights[..., None] > 0, _MASKED).flatten(-2)
+    distinct[..., 0, :], distinct[..., 1, :] = masked.sort(stable=True)
+
+
 def sum_by_row(
     parts: int, rows: Tensor, weights: Tensor, gradients: Tensor, seen: None, distinct: Tensor
 ) -> None:
-    """Write the sorted rows and their places to ``distinct``, ``(2, places)``, and sum by block.
-
-    Entries of weight 0 touch no row.
-    """
-    distinct[0], distinct[1] = rows.where(weights[:, None] > 0, _MASKED).flatten().sort(stable=True)
+    """Sum the gradients of each block's rows. `sort_places` has filled ``distinct``."""
     n, width = rows.numel(), gradients.shape[2]
     sizes = [(n, _PLACES), (width, _COLUMNS)]
     launch(_sum_blocks, sizes, gradients, distinct, n, width, _PLACES, _COLUMNS)
@@ -131,13 +136,16 @@ def _update_rows(
     share = tl.load(stats + row * 4 + PRIOR_SHARE, live, other=0.0)
     for first in range(0, WIDTH, COLUMNS):
         column = first + tl.arange(0, COLUMNS)[None, :]
-        rest = tl.zeros((1, COLUMNS), tl.float32)
+        rest = tl.zeros((PLACES, COLUMNS), tl.float32)
         later = end
         while tl.load(distinct + later, later < n, other=MASKED) == open_row:
-            rest += tl.load(gradients + tl.load(distinct + n + later).to(tl.int64) * WIDTH + column)
-            later += PLACES
+            heads = later + tl.arange(0, PLACES)[:, None] * PLACES
+            is_open = tl.load(distinct + heads, heads < n, other=MASKED) == open_row
+            head = tl.load(distinct + n + heads, is_open, other=0).to(tl.int64)
+            rest += tl.load(gradients + head * WIDTH + column, is_open, other=0.0)
+            later += PLACES * PLACES
         gradient = tl.load(gradients + place * WIDTH + column, live, other=0.0)
-        gradient += tl.where(row == open_row, rest, 0.0)
+        gradient += tl.where(row == open_row, tl.sum(rest, 0, keep_dims=True), 0.0)
         planes, pair = columns + place % ORDER * WIDTH + column, 2 * row * WIDTH + column
         if ANCHORED:
             centre = tl.load(anchors + pair + CENTRE * WIDTH, live, other=0.0)
