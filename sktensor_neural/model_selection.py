@@ -56,7 +56,8 @@ def split_entries(X: Any, test_size: float = 0.1, *, random_state: Any = None) -
         train, test = train_test_split(X, test_size=test_size, random_state=seed)
         return train, test
     entries = read_entries(container).observed()
-    assert entries.shape is not None and entries.values is not None
+    assert entries.shape is not None
+    assert entries.values is not None
     held_out = np.zeros(len(entries), bool)
     places = np.arange(len(entries))
     held_out[train_test_split(places, test_size=test_size, random_state=seed)[1]] = True

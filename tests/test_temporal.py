@@ -511,7 +511,8 @@ def test_displays(air):
     plt.close("all")
 
 
-def test_communities_are_found_where_no_id_is_more_popular():
+@pytest.mark.parametrize("seed", range(3))
+def test_communities_are_found_where_no_id_is_more_popular(seed):
     links = datasets.make_drifting_links(60, 20, 5000, random_state=1).data
     train, test = split_entries(links, random_state=0)
-    assert NonfatTrajectory(random_state=0, max_iter=80).fit(train).score(test) > 0.75
+    assert NonfatTrajectory(random_state=seed, max_iter=80).fit(train).score(test) > 0.75

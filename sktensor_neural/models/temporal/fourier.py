@@ -34,6 +34,7 @@ _COHERENCE = 2.0
 # rough and smooth processes, that understates a forecast's variance by about this share.
 _WIDENING = 0.25
 _STARTING_PRECISION = 100  # holds a chain near its start, until the data take over
+_LEANING = 0.8  # the rest of the random start tells apart the ids that have the same values
 
 
 def _choose_knots(times: Array, entries_per_chain: float) -> Array:
@@ -208,6 +209,12 @@ class FourierTrajectories(Trajectories):
         times = np.unique(cells.times)
         for mode, levels in zip(self.modes, starting_means(rng, self.layout), strict=True):
             mode.start(rng, times, len(cells.times), cycles, levels, self.duration)
+
+    def lean(self, values: Array) -> None:
+        """Replace most of each row's random start by its ``values``."""
+        for mode, pool in zip(self.modes, self.layout.pools, strict=True):
+            means = mode.banks[0].state[MEAN, :, 1:]
+            means += _LEANING * (mode.banks[0].levels + values[pool[1:]] - means)
 
     def carry(self, old: Self, sources: Array) -> None:
         places = np.where(sources < 0, -1, old.layout.places[sources])

@@ -25,6 +25,7 @@ from ..trainer import diverged
 from .cycles import find_cycles
 from .learner import derivatives
 from .model import TemporalModel, cells_of
+from .pairs import find_pairings
 from .trainer import TemporalTrainer, mean_scores
 from .units import Units
 
@@ -90,13 +91,13 @@ def _start(
     fit_bias: bool,
     seed: int,
 ) -> None:
-    rng, is_fourier = (
-        np.random.default_rng(seed),
-        isinstance(network.trajectories, FourierTrajectories),
-    )
-    network.trajectories.start(
-        rng, cells, find_cycles(cells, residuals) if is_fourier else np.empty(0)
-    )
+    rng, trajectories = np.random.default_rng(seed), network.trajectories
+    if isinstance(trajectories, FourierTrajectories):
+        trajectories.start(rng, cells, find_cycles(cells, residuals))
+        if not likelihood.has_dispersion and len(cells.ids) > 1:
+            trajectories.lean(find_pairings(cells, residuals, network.layout, rng))
+    else:
+        trajectories.start(rng, cells, np.empty(0))
     inputs = network.inputs(cells.take(rng.integers(len(cells.times), size=512)))
     noise = max(additive.dispersion, 1e-3) if additive else 1.0
     unit = min(2 * np.sqrt(noise), 1) if likelihood.name == "gaussian" else 1
