@@ -76,8 +76,12 @@ def patterns():
 
     draws = (np.random.default_rng(seed).choice(len(data.target), 160, False) for seed in SEEDS)
     show("random lists", list(map(best, draws)))
-    for label, options in {"defaults": {}, "recipe": PATTERNS}.items():
-        models = [NeATDecomposer(rank=8, random_state=s, **options).fit(data.data) for s in SEEDS]
+    for label, make in {
+        "non-negative CP": partial(CPDecomposer, non_negative=True),
+        "NeAT": NeATDecomposer,
+        "NeAT's recipe": partial(NeATDecomposer, **PATTERNS),
+    }.items():
+        models = [make(rank=8, random_state=s).fit(data.data) for s in SEEDS]
         main, other = (
             [best(inspection.top_entities(m, n=20, opposite=end)["id"]) for m in models]
             for end in (False, True)

@@ -2,9 +2,9 @@
 Discovering patterns
 ====================
 
-NeAT's components stay separate, so each can be read alone. This lists the authors that raise each
-one, and checks them against research areas that the model never saw. It uses DBLP if it is cached,
-and generated papers otherwise.
+The components of NeAT and CP stay separate, so each can be read alone. This lists the authors that
+raise each one, and checks them against research areas that the models never saw. It uses DBLP if it
+is cached, and generated papers otherwise.
 """
 
 # %%
@@ -14,7 +14,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
-from sktensor_neural import NeATDecomposer, datasets, inspection
+from sktensor_neural import CPDecomposer, NeATDecomposer, datasets, inspection
 
 try:
     data = datasets.fetch_dblp_four_area(download_if_missing=False)
@@ -54,4 +54,9 @@ inspection.LabelShareDisplay.from_estimator(model, areas, opposite=True, ax=axes
 inspection.InteractionDisplay.from_estimator(model, summary.index[0], modes=(0, 2), ax=axes[2])
 for ax, title in zip(axes, ["Main end", "Opposite end", "Most important component"], strict=True):
     ax.set_title(title)
+
+# %%
+# A non-negative component has only one end, so each group needs a component of its own.
+cp = CPDecomposer(rank=8, non_negative=True, random_state=0).fit(links)
+inspection.LabelShareDisplay.from_estimator(cp, areas)
 plt.show()
