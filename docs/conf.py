@@ -1,5 +1,7 @@
 """Sphinx's settings."""
 
+import re
+
 import sktensor_neural
 
 project, release = "sktensor-neural", sktensor_neural.__version__
@@ -24,3 +26,13 @@ sphinx_gallery_conf = {
 }
 html_theme = "furo"
 html_title = project
+
+
+def _unlink(app, what, name, obj, options, lines):
+    """Inherited docstrings refer to pages of scikit-learn's manual, which is not built here."""
+    if (getattr(obj, "__module__", None) or "").startswith("sklearn."):
+        lines[:] = [re.sub(r":ref:`[^`]*`", "scikit-learn's manual", line) for line in lines]
+
+
+def setup(app):
+    app.connect("autodoc-process-docstring", _unlink)
