@@ -26,6 +26,7 @@ sphinx_gallery_conf = {
 }
 html_theme = "furo"
 html_title = project
+html_show_copyright = False
 
 
 def _unlink(app, what, name, obj, options, lines):
