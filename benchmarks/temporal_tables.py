@@ -53,11 +53,15 @@ def bands(path):
     data = SETS["Beijing"]()
     X, y, past = data.data, data.target, (data.data["time"] < 8).to_numpy()
     names = ("NONFAT", "GPCT", "GPDTL", "GPDTN")
-    figure, axes = plt.subplots(2, 2, figsize=(10, 6), sharex=True, sharey=True, layout="tight")
+    figure, axes = plt.subplots(
+        2, 2, figsize=(10, 6), sharex=True, sharey=True, layout="constrained"
+    )
     for name, ax in zip(names, axes.flat, strict=True):
         model = MODELS[name](random_state=0).fit(X[past], y[past])
         ForecastDisplay.from_estimator(model, {"station": 0, "pollutant": 0}, X, y, ax=ax)
-        ax.set_title(name)
+        ax.set(title=name, ylabel="value")
+        ax.get_legend().remove()
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     figure.savefig(path, dpi=80)
 
 

@@ -516,3 +516,10 @@ def test_communities_are_found_where_no_id_is_more_popular(seed):
     links = datasets.make_drifting_links(60, 20, 5000, random_state=1).data
     train, test = split_entries(links, random_state=0)
     assert NonfatTrajectory(random_state=seed, max_iter=80).fit(train).score(test) > 0.75
+
+
+def test_the_start_has_not_seen_the_held_out_labels():
+    rng = np.random.default_rng(0)
+    X, y = rng.integers(200, size=(1000, 3)), rng.integers(2, size=1000)
+    model = NonfatTrajectory(max_iter=6, random_state=0).fit(X, y)
+    assert max(model.validation_scores_) < 0.03

@@ -1,5 +1,6 @@
 """Fit a temporal model: where it starts, and what is done after the loop."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from ..batches import Batches, Observations
 from ..links import LinkSet
 from ..loop import run
 from ..settings import History, Settings
-from ..split import plan_links, split_off
+from ..split import Split, plan_links, split_off
 from ..trainer import diverged
 from .cycles import find_cycles
 from .learner import derivatives
@@ -85,17 +86,24 @@ def _timeless(likelihood: Likelihood, batches: Batches, time_mode: int) -> Addit
 def _start(
     network: Network,
     likelihood: Likelihood,
-    cells: Cells,
-    residuals: Array,
+    split: Split,
+    read: Callable[[Array], Cells],
     additive: Additive | None,
     fit_bias: bool,
     seed: int,
 ) -> None:
+    def unexplained(batches: Batches) -> tuple[Cells, Array]:
+        rows, targets, weights, _ = batches.fixed(batches.data)
+        expected = likelihood.mean(additive.scores(rows)) if additive else targets.mean()
+        return read(rows), (targets - expected) * weights
+
     rng, trajectories = np.random.default_rng(seed), network.trajectories
+    cells, residuals = unexplained(split.everything)
     if isinstance(trajectories, FourierTrajectories):
         trajectories.start(rng, cells, find_cycles(cells, residuals))
         if not likelihood.has_dispersion and len(cells.ids) > 1:
-            trajectories.lean(find_pairings(cells, residuals, network.layout, rng))
+            # A start that had seen the held-out entries would pass for the best state.
+            trajectories.lean(find_pairings(*unexplained(split.batches), network.layout, rng))
     else:
         trajectories.start(rng, cells, np.empty(0))
     inputs = network.inputs(cells.take(rng.integers(len(cells.times), size=512)))
@@ -179,11 +187,7 @@ def train_temporal(
             if fit_bias and likelihood.group == 1
             else None
         )
-
-        seen = split.everything.fixed(split.everything.data)
-        expected = likelihood.mean(additive.scores(seen.rows)) if additive else seen.targets.mean()
-        residuals = (seen.targets - expected) * seen.weights
-        _start(network, likelihood, read(seen.rows), residuals, additive, fit_bias, settings.seed)
+        _start(network, likelihood, split, read, additive, fit_bias, settings.seed)
         if warm:
             network.carry(*warm)
             network.share.fill_(1)
