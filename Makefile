@@ -25,11 +25,11 @@ benchmark: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
 	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit; done
 
-# This installs nothing: it needs a Python that has a CUDA build of torch, pytest and matplotlib.
+# This installs nothing: it needs a Python that has a CUDA build of torch and the test extra.
 gpu-check:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch sees no GPU'"
-	$(PYTHON) -m pytest --quiet --device=cuda -k "not compiles" \
-		tests/test_cuda.py tests/test_triton.py tests/test_user_cases.py
+	$(PYTHON) -m pytest --quiet --device=cuda --numprocesses=logical --maxprocesses=14 \
+		-k "not compiles" $(patsubst %,tests/test_%.py,cuda triton user_cases estimators updating ranking)
 	PYTHONPATH=.:$$PYTHONPATH $(PYTHON) benchmarks/gpu.py
 
 # The lower bounds in setup.cfg become exact versions.

@@ -64,8 +64,10 @@ def nonfat(device):
     print("NONFAT on generated readings: ms per epoch")
     made = datasets.make_readings(12, 6, 30, observed=1, random_state=0)
     X, y = made.data, made.target
-    ours = epoch_of_fit(
-        NonfatTrajectory(early_stopping=False, device=device, random_state=0), X, y, more=22
+    options = {"early_stopping": False, "device": device, "random_state": 0}
+    ours, alike = (
+        epoch_of_fit(NonfatTrajectory(batch_size=size, **options), X, y, more=12)
+        for size in ("auto", 1000)
     )
     torch.set_default_dtype(torch.float64)
     with torch.device(device):
@@ -82,6 +84,7 @@ def nonfat(device):
     torch.set_default_dtype(torch.float32)
     report("ours", 1000 * ours, 1)
     report("the published recipe in eager torch / ours (target: 3)", theirs / ours, 1)
+    report("  with ours in the recipe's batches of 1,000", theirs / alike, 1)
 
 
 if __name__ == "__main__":

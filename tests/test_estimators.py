@@ -415,3 +415,11 @@ def test_every_bad_parameter_is_named(make, values):
         for value in BAD_PARAMETERS[name]:
             with pytest.raises(ValueError, match=name):
                 make(**{name: value}).fit(values[0])
+
+
+def test_annealing_does_not_outlast_a_state_that_was_trusted_for_one_epoch():
+    options = {"loss": "poisson", "signal": 0.4, "bias": 1, "noise": 1, "random_state": 102}
+    X = make_low_rank_tensor((18, 16, 14), 4032, **options).data
+    train, test = split_entries(X, 1032, random_state=2)
+    model = CPDecomposer(loss="poisson", random_state=2, device="cpu").fit(train)
+    assert model.score(test) > 0.4  # the additive model scores 0.42

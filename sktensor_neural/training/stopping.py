@@ -145,7 +145,9 @@ class Search:
             self.state, self.criterion, self.share = trainer.snapshot(), criterion, share
             self.anneal = _anneal_length(self.epoch, trainer.least_epochs()[1], settings.max_iter)
             self.found_at = self.epoch
-        elif criterion - self.criterion > _FLEETING * abs(null - self.criterion):
+        elif (self.share and not share) or (
+            criterion - self.criterion > _FLEETING * abs(null - self.criterion)
+        ):
             # The best state did not last, and annealing must not outlast it. An epoch of that
             # goes half as far as one of these.
             self.anneal = min(self.anneal, 2 * (self.epoch - self.found_at) - 1)
