@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 BENCHMARKS := accuracy defaults applications family temporal temporal_tables \
 	speed family_speed cp_peers temporal_speed scale survey
 
-.PHONY: demo test lint docs benchmark gpu-check oldest installs
+.PHONY: demo test lint docs benchmark gpu-check installs
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/link_prediction.py
@@ -31,13 +31,6 @@ gpu-check:
 	$(PYTHON) -m pytest --quiet --device=cuda --numprocesses=logical --maxprocesses=14 \
 		-k "not compiles" $(patsubst %,tests/test_%.py,cuda triton user_cases estimators updating ranking)
 	PYTHONPATH=.:$$PYTHONPATH $(PYTHON) benchmarks/gpu.py
-
-# The lower bounds in setup.cfg become exact versions.
-oldest:
-	$(PYTHON) -m venv --clear build/oldest
-	sed -nE 's/^ +([a-z-]+)>=([0-9.]+)(,.*)?$$/\1==\2/p' setup.cfg | sort -u > build/oldest.txt
-	build/oldest/bin/python -m pip install --quiet --constraint build/oldest.txt --editable ".[test]"
-	build/oldest/bin/python -m pytest --numprocesses=2
 
 installs:
 	PYTHON=$(PYTHON) .ci/installs

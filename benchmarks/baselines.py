@@ -64,7 +64,7 @@ def additive(loss, X, y):
     penalties = np.array([0.3, 1, 3, 10, 30, 100])
     model, grid, scoring = {
         "gaussian": (Ridge(), {"alpha": penalties}, "neg_mean_squared_error"),
-        "bernoulli": (LogisticRegression(max_iter=500), {"C": 1 / penalties}, "neg_log_loss"),
+        "bernoulli": (LogisticRegression(max_iter=500), {"alpha": penalties}, "neg_log_loss"),
         "poisson": (
             PoissonRegressor(max_iter=2000),
             {"alpha": penalties / len(y)},

@@ -37,7 +37,7 @@ def generated(loss, n=4000, shape=(20, 20, 20), **options):
 
 
 def additive_score(loss, train, test):
-    final = {"gaussian": Ridge(3), "bernoulli": LogisticRegression(C=0.3)}
+    final = {"gaussian": Ridge(3), "bernoulli": LogisticRegression(alpha=1 / 0.3)}
     final["poisson"] = PoissonRegressor(alpha=3 / train.nnz)
     baseline = make_pipeline(OneHotEncoder(handle_unknown="ignore"), final[loss])
     baseline.fit(train.coords.T, train.data)

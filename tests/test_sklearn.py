@@ -17,6 +17,7 @@ from sktensor_neural import CPDecomposer, NeATDecomposer, NonfatTrajectory, Temp
 from sktensor_neural.model_selection import to_table
 
 WAIVED = {
+    "check_positive_only_tag_during_fit": "it passes fractions as ids; negative ids have a test",
     "check_sample_weight_equivalence_on_dense_data": "a weight is not a repeat: batches differ",
     "check_sample_weight_equivalence_on_sparse_data": "a sparse matrix is a tensor, not a table",
     "check_estimator_sparse_array": "a sparse matrix is a tensor, not a table",
@@ -56,6 +57,12 @@ def test_estimator_checks(estimator, check):
 )
 def test_feature_name_checks(quick, check):
     check("Decomposer", quick())
+
+
+def test_negative_ids_are_ids(quick, values):
+    cells, y = values[0].coords.T, values[0].data
+    model, shifted = (quick().fit(X, y).predict(X) for X in (cells, cells - 10))
+    assert_array_equal(model, shifted)
 
 
 def test_the_three_outputs_of_a_classifier_agree(make, links):
