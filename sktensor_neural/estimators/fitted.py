@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,6 @@ from ..entries.times import read_times
 
 # Fewer rows than this are a look-up, in which an unseen id is no sign of a mistake.
 _LEAST_ROWS_TO_WARN = 10
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -127,7 +126,7 @@ def decomposer_of(estimator: Any) -> Any:
     return estimator
 
 
-def per_fit(compute: Callable[[Any], _T]) -> Callable[[Any], _T]:
+def per_fit[T](compute: Callable[[Any], T]) -> Callable[[Any], T]:
     """Make an estimator's method compute its result on first use, and keep it until a refit."""
 
     @wraps(compute)

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 
@@ -17,7 +17,6 @@ from ..training.settings import Settings
 from ..training.team import ALONE, Team
 
 Auto = Literal["auto"]
-_Class = TypeVar("_Class", bound=type)
 
 _SHARED_DOC = """loss : {"auto", "bernoulli", "gaussian", "poisson", "softmax"}, default="auto"
         "auto" is Bernoulli for links, 0/1 values, booleans or two non-numeric labels, and
@@ -100,7 +99,7 @@ def _items(doc: str) -> dict[str, str]:
     return {item.split()[0]: item for item in re.split(r"\n+(?=\S)", doc) if item}
 
 
-def shared_doc(own: str = "{shared}") -> Callable[[_Class], _Class]:
+def shared_doc[C: type](own: str = "{shared}") -> Callable[[C], C]:
     """Put the shared parameters and attributes where a docstring says ``{shared}``.
 
     ``own`` wraps them in the same way, and its items replace those of the same name.
@@ -110,7 +109,7 @@ def shared_doc(own: str = "{shared}") -> Callable[[_Class], _Class]:
     shared = "\n".join(item for name, item in items.items() if name not in _items(own))
     shared = own.replace("{shared}", shared.replace("\nAttributes\n", "\n\nAttributes\n"))
 
-    def document(estimator: _Class) -> _Class:
+    def document(estimator: C) -> C:
         if estimator.__doc__:
             estimator.__doc__ = inspect.cleandoc(estimator.__doc__).replace("{shared}", shared)
         return estimator

@@ -111,7 +111,7 @@ def trust(
     if not fraction > 0:  # or NaN
         return 0.0
     # The evidence for it is the fall in loss, in nats.
-    before = (weights * likelihood.half_deviance(base, targets)).sum()
+    before = float((weights * likelihood.half_deviance(base, targets)).sum())
     after = (weights * likelihood.half_deviance(base + fraction * gap, targets)).sum()
     evidence = before - after
     if likelihood.has_dispersion:

@@ -196,7 +196,8 @@ def train_further(
     start = trainer.snapshot()
     _fold_in_new_rows(model, pools, data, start.table, places)
     # New rows that mostly meet each other need noise to tell them apart.
-    start.table[is_new, :rank] += scatter(rng, is_new.sum(), rank) * batches.weight / trainer.weight
+    noise = scatter(rng, int(is_new.sum()), rank)
+    start.table[is_new, :rank] += noise * batches.weight / trainer.weight
     trainer.restore(start)
 
     history, epochs = History(), min(_EPOCHS, settings.max_iter)

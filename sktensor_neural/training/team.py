@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +19,6 @@ from torch import Tensor
 from ..entries.reading import Entries
 from ..entries.targets import Targets
 
-_T = TypeVar("_T")
 _TIMEOUT = timedelta(minutes=5)
 
 
@@ -28,7 +27,7 @@ class Team:
 
     size, rank = 1, 0
 
-    def gather(self, value: _T) -> list[_T]:
+    def gather[T](self, value: T) -> list[T]:
         """Return every process's value, in the order of their ranks."""
         return [value]
 
@@ -93,7 +92,7 @@ class Cluster(Team):
                 )
         self.size, self.rank = dist.get_world_size(), dist.get_rank()
 
-    def gather(self, value: _T) -> list[_T]:
+    def gather[T](self, value: T) -> list[T]:
         values = [value] * self.size
         with _talking():
             dist.all_gather_object(values, value)

@@ -67,7 +67,7 @@ def _learn(
     network.carry(model.network, sources)
     network.trajectories.reach(np.unique(cells.times))
     evidence = np.bincount(cells.ids.ravel(), np.tile(weights, len(cells.ids)), len(is_new))
-    evidence = np.pad(model.evidence, (0, is_new.sum())) + evidence * (is_new | (not frozen))
+    evidence = np.pad(model.evidence, (0, int(is_new.sum()))) + evidence * (is_new | (not frozen))
     model = replace(model, network=network, units=units, evidence=evidence.astype(np.float32))
     _start_biases(model, cells, data, is_new)
     share = 0.0 if frozen else min(weights.sum() / evidence[layout.pools[0]].sum(), 1 - 1e-9)
