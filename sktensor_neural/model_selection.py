@@ -149,7 +149,7 @@ def _sorted_order(cells: Array) -> Array:
 
 
 def _frame(cells: Array, ids: list[pd.Index], names: Any) -> pd.DataFrame:
-    columns = map(pd.Categorical.from_codes, cells.T, ids)
+    columns = map(pd.Categorical.from_codes, cells.T, ids, strict=True)
     return pd.DataFrame(dict(zip(names, columns, strict=True)))
 
 

@@ -45,7 +45,7 @@ class Column:
         place = row if self.codes is None else int(self.codes[row])
         return self.ids[place : place + 1].tolist()[0]
 
-    def take(self, keep: Array) -> "Column":
+    def take(self, keep: Array) -> Column:
         """Return some of the entries."""
         if self.codes is None:
             return Column(self.title, self.ids[keep])

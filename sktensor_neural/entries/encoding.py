@@ -105,7 +105,7 @@ class IdMap:
         rows[places < 0] = UNSEEN
         return rows
 
-    def grown(self, column: Column, size: int, first_row: int) -> tuple["IdMap", int]:
+    def grown(self, column: Column, size: int, first_row: int) -> tuple[IdMap, int]:
         """Give rows to a column's unseen ids, and say how many. Old ids keep their places.
 
         ``size`` is the mode's size in the tensor that the column comes from, or 0.
@@ -117,7 +117,7 @@ class IdMap:
             grown.rows[grown.places(unseen)] = first_row + np.arange(len(unseen))
         return grown, len(unseen)
 
-    def _with_ids(self, new: pd.Index, size: int) -> "IdMap":
+    def _with_ids(self, new: pd.Index, size: int) -> IdMap:
         ids, pieces = self.ids, self.pieces
         if isinstance(ids, pd.RangeIndex):
             size = max(size, len(ids))
@@ -227,7 +227,7 @@ class Encoder:
         """The time's map."""
         return next(m for m in self.maps if isinstance(m, Clock))
 
-    def retimed(self, earlier: "Encoder", rows: Rows) -> tuple[Self, Rows]:
+    def retimed(self, earlier: Encoder, rows: Rows) -> tuple[Self, Rows]:
         """Return an encoder whose clock spans all its times, and an earlier one's rows under it."""
         if (mode := self.time_mode) is None:
             return self, rows

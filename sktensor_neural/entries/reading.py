@@ -37,14 +37,14 @@ class Entries:
         """A tensor's indices, ``(modes, entries)``."""
         return np.stack([np.asarray(column.codes) for column in self.columns])
 
-    def take(self, keep: Array | None) -> "Entries":
+    def take(self, keep: Array | None) -> Entries:
         """Return some of the entries; None is all of them."""
         if keep is None:
             return self
         values = None if self.values is None else self.values[keep]
         return replace(self, columns=tuple(c.take(keep) for c in self.columns), values=values)
 
-    def observed(self) -> "Entries":
+    def observed(self) -> Entries:
         """Drop a tensor's stored NaNs."""
         if self.values is None or not (missing := np.isnan(self.values)).any():
             return self

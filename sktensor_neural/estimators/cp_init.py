@@ -24,7 +24,7 @@ def _factors(init: Any) -> list[Array]:
             weights, parts = parts[0], list(parts[1])
         factors = [np.array(part, np.float64) for part in parts]
         factors[0] *= 1 if weights is None else np.asarray(weights)
-    except (TypeError, ValueError, IndexError):
+    except TypeError, ValueError, IndexError:
         refuse("init", init, _EXPECTED)
     if not all(factor.ndim == 2 and np.isfinite(factor).all() for factor in factors):
         refuse("init", init, _EXPECTED + ", of finite numbers")

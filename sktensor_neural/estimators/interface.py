@@ -33,11 +33,11 @@ def _entity_modes(encoder: Encoder) -> list[int]:
     return [mode for mode in range(encoder.order) if mode != encoder.time_mode]
 
 
-def _may_classify(estimator: "Decomposer") -> bool:
+def _may_classify(estimator: Decomposer) -> bool:
     return estimator._resolved_loss() in ("auto", "bernoulli")
 
 
-def _has_margins(estimator: "Decomposer") -> bool:
+def _has_margins(estimator: Decomposer) -> bool:
     # An unfitted classifier shows only `predict_proba`. If it showed both methods, one of
     # scikit-learn's checks would ignore the `categorical` tag and fit it on fractional ids.
     is_unfitted_classifier = estimator.loss == "bernoulli" and not estimator.__sklearn_is_fitted__()

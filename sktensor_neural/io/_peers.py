@@ -168,7 +168,7 @@ def from_tensorly(decomposition: Any) -> Any:
     """
     try:
         core, factors = decomposition
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         kind = type(decomposition).__name__
         raise TypeError(f"Expected a CPTensor or a TuckerTensor, but got a {kind}.") from None
     return _import(core, factors)

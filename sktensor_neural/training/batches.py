@@ -52,19 +52,19 @@ class Observations:
             total += float((terms if part.weights is None else terms * part.weights).sum())
         return total
 
-    def _map(self, function: Callable[[Any], Any]) -> "Observations":
+    def _map(self, function: Callable[[Any], Any]) -> Observations:
         weights = None if self.weights is None else function(self.weights)
         return Observations(function(self.rows), function(self.targets), weights)
 
-    def take(self, index: Any) -> "Observations":
+    def take(self, index: Any) -> Observations:
         """Return a copy of some of the entries."""
         return self._map(lambda array: array.take(index, 0) if array.ndim > 1 else array[index])
 
-    def part(self, span: slice) -> "Observations":
+    def part(self, span: slice) -> Observations:
         """Return a view of some of the entries."""
         return self._map(lambda array: array[span])
 
-    def joined(self, team: Team) -> "Observations":
+    def joined(self, team: Team) -> Observations:
         """Return a copy of every process's entries."""
         return self._map(lambda array: team.join(array.copy()))
 

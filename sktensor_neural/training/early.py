@@ -35,7 +35,7 @@ class EarlyEntries(NamedTuple):
     def _keys(self) -> Array:
         return np.column_stack([self.rows, self.values[:, None].copy().view(np.int32)])
 
-    def extended(self, more: "EarlyEntries") -> "EarlyEntries":
+    def extended(self, more: EarlyEntries) -> EarlyEntries:
         """Add some entries, unless they are all repeats, as in a second pass over the data."""
         if LinkSet.of(self._keys()).contains(more._keys()).all():
             return self

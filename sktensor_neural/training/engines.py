@@ -56,7 +56,7 @@ class State:
         """Each weight's L2 strength, its multiple of the learning rate, and its least value."""
         return self.dense_penalty, self.dense_steps, self.dense_floors
 
-    def map(self, function: Any) -> "State":
+    def map(self, function: Any) -> State:
         """Apply a function to every array."""
         return State(*(function(getattr(self, field.name)) for field in fields(self)))
 

@@ -100,11 +100,11 @@ class _Entries(NamedTuple):
     def slices(self) -> Array:
         return self.data.rows[np.arange(len(self.roles)), self.roles]
 
-    def take(self, index: Array) -> "_Entries":
+    def take(self, index: Array) -> _Entries:
         return _Entries(self.data.take(index), self.roles[index])
 
     @classmethod
-    def of(cls, by_role: dict[int, Observations]) -> "_Entries":
+    def of(cls, by_role: dict[int, Observations]) -> _Entries:
         """Merge lists that are each in the order of their slices."""
         parts = by_role.values()
         weights = [

@@ -37,7 +37,7 @@ _SHARED = ("mean", "bias_variances", "fisher", "dispersion", "gap")  # what the 
 class _Sampler(NonLinkSampler):
     """Draws among the model's rows, which the known links name, for the small table."""
 
-    def __init__(self, links: "_Links") -> None:
+    def __init__(self, links: _Links) -> None:
         whole = links.whole
         super().__init__(whole.known, links.urns, whole.negative_modes, copies=whole.copies)
         self._rows, self._places = links.rows, links.places

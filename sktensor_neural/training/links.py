@@ -82,7 +82,7 @@ class LinkSet:
         """Return the members, sorted."""
         return np.sort(np.concatenate([_members(self.slots), _members(self.recent)]))
 
-    def union(self, cells: Cells, lasting: bool = True) -> "LinkSet":
+    def union(self, cells: Cells, lasting: bool = True) -> LinkSet:
         """Return a new set that also holds ``cells``. A ``lasting`` one may be added to again."""
         union = copy.copy(self)
         union.add_apart(cells[~self.contains(cells)])

@@ -63,7 +63,7 @@ class Model:
         return replace(self, table=table, weights=weights, blended_away=None, shelf=None)
 
     @cached_property
-    def unblended(self) -> "Model":
+    def unblended(self) -> Model:
         """The model that the rows were fitted under, and that comparable rows come from."""
         if self.blended_away is None:
             # Never self: the cycle would keep a large table alive until the next collection.

@@ -35,8 +35,8 @@ class Shelf:
 
     @staticmethod
     def extend(
-        shelf: "Shelf | None", table: Array, n_rows: int, to_write: bool
-    ) -> tuple["Shelf", Array]:
+        shelf: Shelf | None, table: Array, n_rows: int, to_write: bool
+    ) -> tuple[Shelf, Array]:
         """Return a shelf, and on it a table of ``n_rows`` rows that starts as ``table`` does.
 
         The rows move to a new shelf if a living table uses those to be added, or, with

@@ -62,7 +62,7 @@ class Trainee(Protocol):
     def stall(self) -> None:
         """Respond to an epoch that did not lower the held-out loss."""
 
-    def end_search(self, validation: "Validation", share: float) -> None:
+    def end_search(self, validation: Validation, share: float) -> None:
         """Look over the best state, which is trusted this far."""
 
     def plan_annealing(self, epochs: int, most: int) -> int:

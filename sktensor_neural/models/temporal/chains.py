@@ -58,7 +58,7 @@ class Bank:
             self, hyper=self.hyper.copy(), levels=self.levels.copy(), state=self.state.copy()
         )
 
-    def resume(self, old: "Bank", sources: Array) -> None:
+    def resume(self, old: Bank, sources: Array) -> None:
         """Start from another bank: chain ``i`` from its chain ``sources[i]``, unless -1."""
         shared, known = SPREADS + 1, np.flatnonzero(sources >= 0)
         self.hyper[:, :shared], self.levels[:] = old.hyper[:, :shared], old.levels

@@ -46,7 +46,7 @@ class Cells(NamedTuple):
     ids: Array
     times: Array
 
-    def take(self, index: Any) -> "Cells":
+    def take(self, index: Any) -> Cells:
         """Return some of the entries."""
         return Cells(self.ids[:, index], self.times[index])
 
@@ -66,7 +66,7 @@ class Part(nn.Module):
     def _tensors(self) -> dict[str, Tensor]:
         return dict([*self.named_parameters(recurse=False), *self.named_buffers(recurse=False)])
 
-    def parts(self) -> dict[str, "Part"]:
+    def parts(self) -> dict[str, Part]:
         """Return the parts inside this one, by name."""
         return {name: part for name, part in self.named_children() if isinstance(part, Part)}
 

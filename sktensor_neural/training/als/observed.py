@@ -134,7 +134,7 @@ class ObservedSweeper(Sweeper):
         self.previous[:], self.variances[:, : self.rank] = self.table, 1
         self.moments[:] = self.squares[:] = 1
 
-    def cut(self, interaction: CP) -> "ObservedSweeper":
+    def cut(self, interaction: CP) -> ObservedSweeper:
         """Return a solver that goes on with only the heaviest components."""
         heaviest = np.argsort(-self.squares[:, : self.rank].prod(axis=0), kind="stable")
         kept = np.append(heaviest[: interaction.rank], [self.rank] * self.has_biases).astype(
