@@ -176,3 +176,20 @@ def test_a_memory_map_is_read_in_place(tmp_path):
     tracemalloc.stop()
     assert_array_equal(model.factors_[0], want)
     assert peak < 60 * len(cells)  # the rows take 12 bytes an entry, and the set of links 8
+
+
+@pytest.mark.parametrize("on_links", [True, False])
+def test_a_large_fit_starts_from_the_ids_that_go_together(make, monkeypatch, on_links):
+    rng = np.random.default_rng(0)
+    X = rng.integers((8000, 4000, 20), size=(250_000, 3))
+    if on_links:
+        X[:, 1] += X[:, 0] % 4 - X[:, 1] % 4
+    y = None if on_links else (X[:, 0] % 4 == X[:, 1] % 4) + rng.normal(0, 0.1, len(X))
+    train, test = ([X[rows], y if on_links else y[rows]] for rows in np.s_[5000:, :5000])
+    scores = []
+    for many in (len(X), 100_000):
+        monkeypatch.setattr("sktensor_neural.training.start._MANY_ENTRIES", many)
+        options = {"solver": "adam"} if "solver" in make().get_params() else {}
+        model = make(rank=8, max_iter=1, early_stopping=False, **options)
+        scores.append(model.fit(*train).score(*test))
+    assert scores[1] > max(scores[0] + 0.1, 0.6)

@@ -8,16 +8,22 @@ from numpy.typing import NDArray
 from ..entries.encoding import UNSEEN
 from ..kernels.cpu.simd import aligned_zeros
 from ..models.interaction import Interaction, row_width
+from ..models.likelihoods import Likelihood
 from .additive import START_VARIANCE, Additive
-from .batches import Batches
+from .batches import Batches, permutation
 from .decoders import make_decoder
 from .model import Model
+from .pairs import find_pairings
 from .priors import COLDEST, Prior
 from .settings import Settings
 
 Array = NDArray[Any]
 
 _START_WIDTH = 1.2  # of the uniform noise that rows start with
+_START_SIZE = _START_WIDTH / 12**0.5  # its standard deviation
+# From this many entries, the first columns start from `find_pairings`, with some noise left.
+_MANY_ENTRIES, _PAIRED_COLUMNS, _NOISE_LEFT = 2_000_000, 32, 0.3
+_ENOUGH_PER_ROW = 32
 
 
 class WarmStart(NamedTuple):
@@ -47,8 +53,29 @@ def scatter(rng: np.random.Generator, n: int, rank: int) -> Array:
     return (rng.random((n, rank), np.float32) - np.float32(0.5)) * np.float32(_START_WIDTH)
 
 
+def _pairings(
+    likelihood: Likelihood,
+    batches: Batches,
+    pools: list[Array],
+    additive: Additive | None,
+    n_columns: int,
+    rng: np.random.Generator,
+) -> Array:
+    data, most = batches.data, _ENOUGH_PER_ROW * len(batches.evidence) // batches.team.size
+    if len(data.rows) > (most := max(most, _MANY_ENTRIES)):
+        data = data.take(np.sort(permutation(batches.seed, len(data.rows), 0, most)))
+    strengths = data.targets
+    if not batches.links:
+        mean = batches.total(np.asarray) / batches.weight
+        strengths = strengths - (likelihood.mean(additive.scores(data.rows)) if additive else mean)
+    if data.weights is not None:
+        strengths = strengths * data.weights
+    return find_pairings(data.rows, strengths, pools, n_columns, rng, batches.team)
+
+
 def initial_state(
     interaction: Interaction,
+    likelihood: Likelihood,
     batches: Batches,
     pools: list[Array],
     alpha: float | None,
@@ -78,9 +105,14 @@ def initial_state(
         old, weights = earlier.training_rows(slice(None)), earlier.weights.copy()
         mean[:] = old[:order]
         prior.temperature, prior.dispersion = earlier.prior.temperature, earlier.prior.dispersion
+    pairings, paired = None, min(rank, _PAIRED_COLUMNS)
+    if not (warm or given) and batches.team.sum(len(batches.data.rows)) >= _MANY_ENTRIES:
+        pairings = _pairings(likelihood, batches, pools, additive, paired, rng)
     for mode, pool in enumerate(pools):
-        table[mode] = mean[mode]
-        table[pool, :rank] = table[mode, :rank] + spread * scatter(rng, len(pool), rank)
+        table[mode], own = mean[mode], scatter(rng, len(pool), rank)
+        if pairings is not None:
+            own[:, :paired] = _NOISE_LEFT * own[:, :paired] + _START_SIZE * pairings[pool]
+        table[pool, :rank] = table[mode, :rank] + spread * own
     if given:
         table[order:, :rank] = given.components[order:]
         for mode, pool in enumerate(pools):

@@ -180,7 +180,15 @@ def train(
             interaction,
             likelihood,
             initial_state(
-                interaction, split.batches, pools, alpha, settings, additive, warm, start
+                interaction,
+                likelihood,
+                split.batches,
+                pools,
+                alpha,
+                settings,
+                additive,
+                warm,
+                start,
             ),
             settings,
             ramp=1 if warm else min(_RAMP_STEPS, split.batches.steps * settings.max_iter / 4),

@@ -34,7 +34,7 @@ _COHERENCE = 2.0
 # rough and smooth processes, that understates a forecast's variance by about this share.
 _WIDENING = 0.25
 _STARTING_PRECISION = 100  # holds a chain near its start, until the data take over
-_LEANING = 0.8  # the rest of the random start tells apart the ids that have the same values
+_LEANING, _LEAN_SIZE = 0.8, 0.7  # the rest of the random start tells like ids apart
 
 
 def _choose_knots(times: Array, entries_per_chain: float) -> Array:
@@ -214,7 +214,7 @@ class FourierTrajectories(Trajectories):
         """Replace most of each row's random start by its ``values``."""
         for mode, pool in zip(self.modes, self.layout.pools, strict=True):
             means = mode.banks[0].state[MEAN, :, 1:]
-            means += _LEANING * (mode.banks[0].levels + values[pool[1:]] - means)
+            means += _LEANING * (mode.banks[0].levels + _LEAN_SIZE * values[pool[1:]] - means)
 
     def carry(self, old: Self, sources: Array) -> None:
         places = np.where(sources < 0, -1, old.layout.places[sources])

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ...entries.encoding import count_rows, sharing_groups
 from ...models.cp import CP
 from ..links import hash_cells
+from ..pairs import orthonormal
 from ..start import Given
 
 Array = NDArray[Any]
@@ -34,11 +35,7 @@ def _leading_vectors(matrix: Any, n: int, rng: np.random.Generator) -> Array:
     """Iterate on the short side alone. Factoring the long one too would take most of the time."""
     basis = rng.standard_normal((matrix.shape[0], n + _OVERSAMPLING), np.float32)
     for _ in range(_ITERATIONS):
-        image = (matrix @ (matrix.T @ basis)).astype(np.float64)
-        sizes, rotation = np.linalg.eigh(image.T @ image)
-        basis = (image @ (rotation / np.sqrt(sizes.clip(sizes[-1] * 1e-12 + 1e-100)))).astype(
-            np.float32
-        )
+        basis = orthonormal((matrix @ (matrix.T @ basis)).astype(np.float64)).astype(np.float32)
     return np.asarray(basis[:, : -n - 1 : -1])
 
 

@@ -20,13 +20,13 @@ from ..additive import Additive, fit_additive
 from ..batches import Batches, Observations
 from ..links import LinkSet
 from ..loop import run
+from ..pairs import find_pairings
 from ..settings import History, Settings
 from ..split import Split, plan_links, split_off
 from ..trainer import diverged
 from .cycles import find_cycles
 from .learner import derivatives
 from .model import TemporalModel, cells_of
-from .pairs import find_pairings
 from .trainer import TemporalTrainer, mean_scores
 from .units import Units
 
@@ -103,7 +103,9 @@ def _start(
         trajectories.start(rng, cells, find_cycles(cells, residuals))
         if not likelihood.has_dispersion and len(cells.ids) > 1:
             # A start that had seen the held-out entries would pass for the best state.
-            trajectories.lean(find_pairings(*unexplained(split.batches), network.layout, rng))
+            (ids, _), residuals = unexplained(split.batches)
+            layout = network.layout
+            trajectories.lean(find_pairings(ids.T, residuals, layout.pools, layout.rank, rng))
     else:
         trajectories.start(rng, cells, np.empty(0))
     inputs = network.inputs(cells.take(rng.integers(len(cells.times), size=512)))
