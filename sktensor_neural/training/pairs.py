@@ -45,11 +45,11 @@ def find_pairings(
         for pool in pools:  # a mode's mean would only find popularity
             x[pool] -= counts[pool] @ x[pool] / counts[pool].sum()
         add_partners(rows, strengths, x, out)
-        return np.asarray(team.sum(out) * scales)
+        return np.asarray(team.sum(np.multiply(out, scales, out)))
 
     image = rng.standard_normal((len(counts), padded(n_columns)), np.float32)
     for _ in range(_PASSES):
-        basis = orthonormal(image)
+        basis, image = orthonormal(image), image[:0].copy()  # frees its memory
         image = multiply(basis)
     rotation = np.linalg.eigh(basis.T @ image)[1]
     vectors = basis @ rotation[:, : -n_columns - 1 : -1]

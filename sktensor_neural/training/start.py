@@ -10,7 +10,7 @@ from ..kernels.cpu.simd import aligned_zeros
 from ..models.interaction import Interaction, row_width
 from ..models.likelihoods import Likelihood
 from .additive import START_VARIANCE, Additive
-from .batches import Batches, permutation
+from .batches import Batches
 from .decoders import make_decoder
 from .model import Model
 from .pairs import find_pairings
@@ -61,9 +61,8 @@ def _pairings(
     n_columns: int,
     rng: np.random.Generator,
 ) -> Array:
-    data, most = batches.data, _ENOUGH_PER_ROW * len(batches.evidence) // batches.team.size
-    if len(data.rows) > (most := max(most, _MANY_ENTRIES)):
-        data = data.take(np.sort(permutation(batches.seed, len(data.rows), 0, most)))
+    most = max(_ENOUGH_PER_ROW * len(batches.evidence) // batches.team.size, _MANY_ENTRIES)
+    data = batches.data.part(slice(None, None, -(-len(batches.data.rows) // most)))
     strengths = data.targets
     if not batches.links:
         mean = batches.total(np.asarray) / batches.weight
