@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import d2_tweedie_score, r2_score, roc_auc_score
+lazy from sklearn.metrics import d2_tweedie_score, r2_score, roc_auc_score
 
 from ..entries.columns import Array, Column
 from ..entries.encoding import UNSEEN, Rows, with_cold_rows

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, signal
+lazy from scipy import fft, signal
 
 from ...models.temporal.parts import Cells
 

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import stats
 from torch import Tensor
+lazy from scipy import stats
 
 from ...entries.clock import to_times
 from ...models.likelihoods import LIKELIHOODS, Likelihood
