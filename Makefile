@@ -21,8 +21,9 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/html
 
+# implicit is compiled here, and only its CPU code is wanted.
 benchmark: $(INSTALLED)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
+	IMPLICIT_DISABLE_CUDA=1 $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
 	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit; done
 
 # This installs nothing: it needs a Python that has a CUDA build of torch and the test extra.

@@ -5,6 +5,7 @@ Needs MovieLens and the ``benchmark`` extra. Run it on an idle machine.
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pyttb
@@ -123,7 +124,8 @@ def counts():
         mass = np.prod([f.sum(axis=0) for f in factors], axis=0) @ weights
         return np.log(at_entries(X, weights, factors)).mean() - mass / X.nnz
 
-    against_pyttb(X, pyttb.cp_apr, likelihood, rank=10, loss="poisson")
+    # Left alone, one run of it takes over ten minutes.
+    against_pyttb(X, partial(pyttb.cp_apr, stoptime=60), likelihood, rank=10, loss="poisson")
 
 
 if __name__ == "__main__":
