@@ -47,11 +47,10 @@ def find_pairings(
         add_partners(rows, strengths, x, out)
         return np.asarray(team.sum(np.multiply(out, scales, out)))
 
-    image = rng.standard_normal((len(counts), padded(n_columns)), np.float32)
-    for _ in range(_PASSES):
-        basis, image = orthonormal(image), image[:0].copy()  # frees its memory
-        image = multiply(basis)
-    rotation = np.linalg.eigh(basis.T @ image)[1]
+    basis = orthonormal(rng.standard_normal((len(counts), padded(n_columns)), np.float32))
+    for _ in range(_PASSES - 1):
+        basis = orthonormal(multiply(basis))
+    rotation = np.linalg.eigh(basis.T @ multiply(basis))[1]
     vectors = basis @ rotation[:, : -n_columns - 1 : -1]
     for pool in pools:
         vectors[pool] /= np.sqrt(np.square(vectors[pool]).mean(axis=0)) + 1e-12

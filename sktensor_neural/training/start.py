@@ -63,10 +63,12 @@ def _pairings(
 ) -> Array:
     most = max(_ENOUGH_PER_ROW * len(batches.evidence) // batches.team.size, _MANY_ENTRIES)
     data = batches.data.part(slice(None, None, -(-len(batches.data.rows) // most)))
-    strengths = data.targets
-    if not batches.links:
-        mean = batches.total(np.asarray) / batches.weight
-        strengths = strengths - (likelihood.mean(additive.scores(data.rows)) if additive else mean)
+    if batches.links:
+        strengths = data.targets
+    elif additive:
+        strengths = data.targets - likelihood.mean(additive.scores(data.rows))
+    else:
+        strengths = data.targets - batches.total(np.asarray) / batches.weight
     if data.weights is not None:
         strengths = strengths * data.weights
     return find_pairings(data.rows, strengths, pools, n_columns, rng, batches.team)
